@@ -1,0 +1,115 @@
+use std::rc::Rc;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::lease::{Boot, Record};
+use crate::address::{Address, AddressSet, Span};
+
+/// Names a block's file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BlockId {
+    pub cidr: IpNet,
+    pub node: Rc<str>,
+}
+
+impl BlockId {
+    pub fn span(&self) -> Span {
+        self.cidr.into()
+    }
+}
+
+/// One incarnation of a claim in the cluster, at one version.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClaimRef {
+    pub uid: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    /// Nothing in the cluster backs the block. With a local ledger the file is the claim.
+    Local,
+    Claimed(ClaimRef),
+    /// Out of use for good; the claim may or may not be gone yet.
+    Returning(ClaimRef),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub ledger: String,
+    pub tenure: Tenure,
+}
+
+/// An address that nobody holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vacancy {
+    pub offset: u16,
+    /// Microseconds into this boot. `None`: never used.
+    pub idle_since: Option<u64>,
+}
+
+impl Vacancy {
+    pub fn of(record: &Record, offset: u16, boot: Boot, persistent: bool) -> Option<Vacancy> {
+        let idle_since = match record {
+            _ if record.lease(boot, persistent).is_some() => return None,
+            Record::Unused => None,
+            Record::Released { at, .. } if at.boot == boot => Some(at.micros),
+            _ => Some(0),
+        };
+        Some(Vacancy { offset, idle_since })
+    }
+}
+
+/// As much of a block as choosing needs. Whatever is not listed as vacant counts as held, so
+/// damage can never read as free.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub id: BlockId,
+    /// `None` if damaged.
+    pub header: Option<Header>,
+    /// In address order.
+    pub vacancies: Vec<Vacancy>,
+    pub damaged: bool,
+}
+
+impl Block {
+    pub fn is_empty(&self) -> bool {
+        self.vacancies.len() as u128 == self.id.span().size()
+    }
+
+    pub fn vacant(&self) -> impl Iterator<Item = (Address, Option<u64>)> {
+        let first = Address::from(self.id.cidr.addr());
+        let vacancies = self.vacancies.iter();
+        vacancies.map(move |vacancy| (first.plus(vacancy.offset.into()), vacancy.idle_since))
+    }
+
+    pub fn is_vacant(&self, address: Address) -> bool {
+        self.id.span().contains(address) && self.vacant().any(|(vacant, _)| vacant == address)
+    }
+
+    pub fn held(&self) -> AddressSet {
+        let vacant = self.vacant().map(|(address, _)| address).collect();
+        AddressSet::of(self.id.cidr).minus(&vacant)
+    }
+
+    pub fn tenure(&self) -> Option<&Tenure> {
+        self.header.as_ref().map(|header| &header.tenure)
+    }
+
+    pub fn is_of(&self, ledger: &str) -> bool {
+        self.header
+            .as_ref()
+            .is_some_and(|header| header.ledger == ledger)
+    }
+
+    pub fn note(&mut self, offset: u16, vacancy: Option<Vacancy>) {
+        let at = self
+            .vacancies
+            .partition_point(|other| other.offset < offset);
+        let end = self
+            .vacancies
+            .partition_point(|other| other.offset <= offset);
+        self.vacancies.splice(at..end, vacancy);
+    }
+}

@@ -1,0 +1,193 @@
+//! Works out which new addresses an ADD needs, and from which pools each may come.
+
+use crate::address::{Address, Family};
+use crate::config::{Layout, Pool, Wishes, excerpt};
+
+/// One address that the attachment does not hold yet.
+pub struct Demand<'a> {
+    /// The layout's set that it is for.
+    pub set: usize,
+    /// In order of preference; never empty.
+    pub pools: Vec<&'a Pool>,
+    pub requested: Option<Address>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("requested address {address} is not available: {why}")]
+    Unavailable { address: Address, why: String },
+    #[error("{0}")]
+    BadChoice(String),
+    #[error(
+        "no {family} pool is open to {who}: each is disabled, kept for other namespaces or nodes, \
+         or used only on request; open one, or set \"assign_{key}\": false",
+        key = family.pick("ipv4", "ipv6")
+    )]
+    NoPool { family: Family, who: String },
+}
+
+fn unavailable(address: Address, why: impl Into<String>) -> Refusal {
+    let why = why.into();
+    Refusal::Unavailable { address, why }
+}
+
+/// One demand for each set of the layout that the addresses `held` do not already serve. With
+/// `requested_only`, sets in which nothing is requested are left alone.
+pub fn demands<'a>(
+    layout: &'a Layout,
+    wishes: &Wishes,
+    namespace: Option<&str>,
+    held: &[Address],
+    requested: &[Address],
+    requested_only: bool,
+) -> Result<Vec<Demand<'a>>, Refusal> {
+    let outside = |address: &&Address| layout.pool_of(**address).is_none();
+    if let Some(address) = requested
+        .iter()
+        .filter(outside)
+        .find(|ip| !held.contains(ip))
+    {
+        return Err(unavailable(
+            *address,
+            "it is in no configured pool or range",
+        ));
+    }
+    if !requested_only {
+        check_families(layout, wishes, held)?;
+    }
+    // A lease that today's configuration no longer covers still serves a set of its family.
+    let mut strays: Vec<Address> = held.iter().filter(outside).copied().collect();
+    let mut demands = Vec::new();
+    for (set, pools) in layout.sets.iter().enumerate() {
+        let Some(family) = pools.first().map(Pool::family) else {
+            continue;
+        };
+        let pool_of = |ip: &Address| pools.iter().find(|pool| pool.range.contains(*ip));
+        let present = held
+            .iter()
+            .copied()
+            .find(|ip| pool_of(ip).is_some())
+            .or_else(|| {
+                let stray = strays.iter().position(|ip| ip.family() == family)?;
+                Some(strays.remove(stray))
+            });
+        let mut asked = requested.iter().filter_map(|ip| Some((*ip, pool_of(ip)?)));
+        let first = asked.next();
+        if let (Some((one, _)), Some((other, _))) =
+            (first, asked.find(|it| Some(it.0) != first.map(|it| it.0)))
+        {
+            let why =
+                format!("{one} is requested too, and one pool or range set gives one address");
+            return Err(unavailable(other, why));
+        }
+        match (present, first) {
+            (Some(present), Some((address, _))) if !held.contains(&address) => {
+                let why = format!("this attachment already holds {present}; DEL it first");
+                return Err(unavailable(address, why));
+            }
+            (Some(_), _) => {}
+            (None, Some((address, pool))) => {
+                check_request(address, pool, namespace)?;
+                demands.push(Demand {
+                    set,
+                    pools: vec![pool],
+                    requested: Some(address),
+                });
+            }
+            (None, None) if requested_only || wishes.of(family).assign == Some(false) => {}
+            (None, None) => {
+                let pools = open_pools(pools, family, &wishes.of(family).pools, namespace)?;
+                demands.push(Demand {
+                    set,
+                    pools,
+                    requested: None,
+                });
+            }
+        }
+    }
+    if demands.is_empty() && held.is_empty() {
+        let problem = "\"assign_ipv4\" and \"assign_ipv6\" leave no family to assign";
+        return Err(Refusal::BadChoice(problem.into()));
+    }
+    Ok(demands)
+}
+
+fn check_families(layout: &Layout, wishes: &Wishes, held: &[Address]) -> Result<(), Refusal> {
+    for family in Family::BOTH {
+        let wishes = wishes.of(family);
+        if wishes.assign.unwrap_or(!wishes.pools.is_empty())
+            && !layout.pools().any(|pool| pool.family() == family)
+            && !held.iter().any(|address| address.family() == family)
+        {
+            return Err(Refusal::BadChoice(format!(
+                "an {family} address is asked for, but there is no {family} pool; add one, or set \
+                 \"assign_{}\": false",
+                family.pick("ipv4", "ipv6")
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn check_request(address: Address, pool: &Pool, namespace: Option<&str>) -> Result<(), Refusal> {
+    let why = if pool.options.disabled {
+        format!("pool {pool} is disabled")
+    } else if !pool.admits(namespace) {
+        format!("pool {pool} is not open to {}", who(namespace))
+    } else if pool.reserved.contains(address) {
+        format!("it is reserved as a gateway, network or broadcast address of {pool}")
+    } else if !pool.eligible.contains(address) {
+        "it is excluded".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(unavailable(address, why))
+}
+
+fn open_pools<'a>(
+    pools: &'a [Pool],
+    family: Family,
+    named: &[String],
+    namespace: Option<&str>,
+) -> Result<Vec<&'a Pool>, Refusal> {
+    let mut chosen: Vec<&Pool> = Vec::new();
+    for word in named {
+        let mut called = pools.iter().filter(|pool| pool.is_called(word)).peekable();
+        if called.peek().is_none() {
+            let known: Vec<String> = pools.iter().map(Pool::to_string).collect();
+            return Err(Refusal::BadChoice(format!(
+                "there is no {family} pool {:?}; the pools are {}",
+                excerpt(word),
+                known.join(", ")
+            )));
+        }
+        for pool in called {
+            if chosen.iter().all(|other| other.range != pool.range) {
+                chosen.push(pool);
+            }
+        }
+    }
+    if named.is_empty() {
+        chosen.extend(pools.iter().filter(|pool| !pool.options.on_request));
+    }
+    chosen.retain(|pool| !pool.options.disabled && pool.admits(namespace));
+    match (chosen.is_empty(), named.first()) {
+        (false, _) => Ok(chosen),
+        (true, None) => Err(Refusal::NoPool {
+            family,
+            who: who(namespace),
+        }),
+        (true, Some(word)) => Err(Refusal::BadChoice(format!(
+            "pool {:?} is asked for, but it is disabled or not open to {}",
+            excerpt(word),
+            who(namespace)
+        ))),
+    }
+}
+
+fn who(namespace: Option<&str>) -> String {
+    match namespace {
+        Some(namespace) => format!("namespace {:?}", excerpt(namespace)),
+        None => "a container with no namespace".to_owned(),
+    }
+}

@@ -1,0 +1,302 @@
+//! A blocking client in which every call ends by a deadline.
+
+use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use http::Method;
+use kube::core::WatchEvent;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::runtime::{Builder, Runtime};
+
+use super::connect;
+use crate::config::Access;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("cannot use the Kubernetes API: {0}")]
+    Access(String),
+    #[error("the Kubernetes API server gave no answer: {0}")]
+    NoAnswer(String),
+    #[error("the Kubernetes API server refused {request} with {code}: {message}")]
+    Refused {
+        request: String,
+        code: u16,
+        message: String,
+    },
+    /// Something that the cluster's administrator has to install or grant.
+    #[error("{problem}; {remedy}")]
+    Setup {
+        problem: String,
+        remedy: &'static str,
+        missing: bool,
+    },
+}
+
+impl ApiError {
+    pub fn is(&self, status: u16) -> bool {
+        matches!(self, ApiError::Refused { code, .. } if *code == status)
+    }
+}
+
+type Result<T> = std::result::Result<T, ApiError>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Meta {
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    pub deletion_timestamp: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct List<T> {
+    #[serde(default)]
+    pub metadata: Meta,
+    #[serde(default = "Vec::new")]
+    pub items: Vec<T>,
+}
+
+/// Connects on first use, so that a call that needs no answer pays nothing.
+pub struct Api {
+    access: Access,
+    deadline: Cell<Instant>,
+    client: OnceCell<kube::Client>,
+    runtime: OnceCell<Runtime>,
+}
+
+impl Api {
+    pub fn new(access: &Access) -> Api {
+        Api {
+            access: access.clone(),
+            deadline: Cell::new(Instant::now()),
+            client: OnceCell::new(),
+            runtime: OnceCell::new(),
+        }
+    }
+
+    /// Sets the deadline for the calls that follow, taken together.
+    pub fn allow(&self, time: Duration) {
+        self.deadline.set(Instant::now() + time);
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.deadline
+            .get()
+            .saturating_duration_since(Instant::now())
+    }
+
+    /// Waits for a random while that grows with `attempt`, before trying a lost race again.
+    pub fn back_off(&self, attempt: u32) -> Result<()> {
+        let pause = Duration::from_millis(fastrand::u64(..20 << attempt.min(5)));
+        if pause >= self.time_left() {
+            return Err(ApiError::NoAnswer(
+                "time ran out while racing other nodes".into(),
+            ));
+        }
+        std::thread::sleep(pause);
+        Ok(())
+    }
+
+    /// `None` if there is no such object.
+    pub fn get<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<Option<T>> {
+        match self.call(Method::GET, &member(collection, name), None) {
+            Err(error) if error.is(404) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub fn list<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        query: &[(&str, &str)],
+    ) -> Result<List<T>> {
+        self.call(Method::GET, &with_query(collection, query), None)
+    }
+
+    pub fn create<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        object: &impl Serialize,
+    ) -> Result<T> {
+        self.call(Method::POST, collection, Some(json!(object)))
+    }
+
+    /// Fails with 409 unless the object's `resourceVersion` is still the current one.
+    pub fn replace<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        name: &str,
+        object: &impl Serialize,
+    ) -> Result<T> {
+        self.call(Method::PUT, &member(collection, name), Some(json!(object)))
+    }
+
+    /// Deletes only that incarnation at that version, else fails with 409. Already gone is fine.
+    pub fn delete(&self, collection: &str, name: &str, uid: &str, version: &str) -> Result<()> {
+        let options = json!({ "preconditions": { "uid": uid, "resourceVersion": version } });
+        match self.call::<Value>(Method::DELETE, &member(collection, name), Some(options)) {
+            Err(error) if !error.is(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Shows `changed` each event after `version`, until the server ends the watch after `length`.
+    pub fn watch<T: Clone + DeserializeOwned>(
+        &self,
+        collection: &str,
+        version: &str,
+        length: Duration,
+        mut changed: impl FnMut(WatchEvent<T>),
+    ) -> Result<()> {
+        let seconds = length.as_secs().to_string();
+        let path = with_query(
+            collection,
+            &[
+                ("watch", "1"),
+                ("allowWatchBookmarks", "true"),
+                ("resourceVersion", version),
+                ("timeoutSeconds", &seconds),
+            ],
+        );
+        let (client, request) = (self.client()?, request(Method::GET, &path, None)?);
+        let outcome = self.run(async {
+            let mut events = std::pin::pin!(client.request_events(request).await?);
+            while let Some(event) = events.next().await {
+                match event? {
+                    WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                    event => changed(event),
+                }
+            }
+            Ok(())
+        });
+        outcome?.map_err(|error| failure(&Method::GET, collection, error))
+    }
+
+    fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<T> {
+        serde_json::from_str(&self.exchange(method, path, body)?).map_err(|error| {
+            ApiError::NoAnswer(format!("{path} gave something unexpected: {error}"))
+        })
+    }
+
+    fn exchange(&self, method: Method, path: &str, body: Option<Value>) -> Result<String> {
+        let request = request(method.clone(), path, body)?;
+        let answer = self.run(self.client()?.request_text(request))?;
+        answer.map_err(|error| failure(&method, path, error))
+    }
+
+    fn client(&self) -> Result<&kube::Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let client = self.run(async {
+            let settings = connect::settings(&self.access).await?;
+            // On a thread, since a kubeconfig may name a program to run, and that may hang.
+            match tokio::task::spawn_blocking(|| kube::Client::try_from(settings)).await {
+                Ok(Ok(client)) => Ok(client),
+                // Such a program's output may hold a credential.
+                Ok(Err(kube::Error::Auth(_))) | Err(_) => Err(ApiError::Access(
+                    "the kubeconfig's user gave no credential".into(),
+                )),
+                Ok(Err(error)) => Err(ApiError::Access(causes(&error))),
+            }
+        })??;
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let runtime = match self.runtime.get() {
+            Some(runtime) => runtime,
+            None => {
+                connect::use_built_in_resolver();
+                let built = Builder::new_current_thread().enable_all().build();
+                let runtime = built.map_err(|error| ApiError::Access(error.to_string()))?;
+                self.runtime.get_or_init(|| runtime)
+            }
+        };
+        let deadline = self.deadline.get().into();
+        runtime
+            .block_on(async { tokio::time::timeout_at(deadline, work).await })
+            .map_err(|_| ApiError::NoAnswer("time ran out".into()))
+    }
+}
+
+impl Drop for Api {
+    fn drop(&mut self) {
+        // Dropping the runtime would wait for a name lookup that hangs.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+fn member(collection: &str, name: &str) -> String {
+    const UNSAFE: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    format!("{collection}/{}", utf8_percent_encode(name, UNSAFE))
+}
+
+fn with_query(path: &str, query: &[(&str, &str)]) -> String {
+    let pair = |(key, value): &(&str, &str)| {
+        format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
+    };
+    format!(
+        "{path}?{}",
+        query.iter().map(pair).collect::<Vec<_>>().join("&")
+    )
+}
+
+fn request(method: Method, path: &str, body: Option<Value>) -> Result<http::Request<Vec<u8>>> {
+    http::Request::builder()
+        .method(method)
+        .uri(path)
+        .header(http::header::CONTENT_TYPE, "application/json")
+        .body(
+            body.map(|body| body.to_string().into_bytes())
+                .unwrap_or_default(),
+        )
+        .map_err(|error| ApiError::Access(error.to_string()))
+}
+
+fn failure(method: &Method, path: &str, error: kube::Error) -> ApiError {
+    match error {
+        kube::Error::Api(status) if status.code >= 500 || status.code == 429 => {
+            ApiError::NoAnswer(format!("{} {}", status.code, status.message))
+        }
+        kube::Error::Api(status) => ApiError::Refused {
+            request: format!("{method} {}", path.split('?').next().unwrap_or(path)),
+            code: status.code,
+            message: status.message.trim().to_owned(),
+        },
+        error => ApiError::NoAnswer(causes(&error)),
+    }
+}
+
+/// An error with each of its causes once.
+pub(super) fn causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,116 @@
+//! The copy that a node keeps of what the API told it, so that most calls ask nothing.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::address::AddressSet;
+use crate::allocate::{ClaimRef, Moment};
+use crate::config::PoolOptions;
+use crate::store::{self, replace_file};
+
+const FRESH_FOR: Duration = Duration::from_secs(30);
+/// `gc --nodes` waits this long before it frees a claim, so no node can still be relying on it.
+const USABLE_FOR: Duration = Duration::from_secs(3600);
+/// How long a silent API server, or a full pool, is not asked again.
+const LEFT_ALONE_FOR: Duration = Duration::from_secs(5);
+
+/// A node's right to a block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub cidr: IpNet,
+    pub reference: ClaimRef,
+    /// The part of the block that is ours to lease.
+    pub leasable: AddressSet,
+}
+
+/// The pools and limits that a ledger dictates.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Offer {
+    pub pools: Vec<(IpNet, PoolOptions)>,
+    pub max_blocks: Option<u32>,
+    /// The namespaces for which the pools' `namespaces` have been worked out, if any pool has them.
+    pub namespaces: Option<Vec<String>>,
+}
+
+/// Only a cache: one that cannot be read, in this release or another, is asked for again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kept {
+    /// Whom it was learnt from; another ledger or kubeconfig makes it void.
+    pub source: String,
+    pub asked: Moment,
+    pub unanswered: Option<Moment>,
+    pub reported: Option<Moment>,
+    pub pod_cidrs: Vec<IpNet>,
+    pub offer: Option<Offer>,
+    pub claims: Vec<Claim>,
+    /// Pools in which the ledger had no block for us, and why.
+    pub full: Vec<(IpNet, Moment, String)>,
+}
+
+impl Kept {
+    pub fn new(source: String, asked: Moment) -> Kept {
+        Kept {
+            source,
+            asked,
+            unanswered: None,
+            reported: None,
+            pod_cidrs: Vec::new(),
+            offer: None,
+            claims: Vec::new(),
+            full: Vec::new(),
+        }
+    }
+
+    pub fn read(path: &Path, source: &str) -> Option<Kept> {
+        let kept: Kept = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+        (kept.source == source).then_some(kept)
+    }
+
+    pub fn write(&self, path: &Path) -> store::Result<()> {
+        replace_file(path, &serde_json::to_vec(self).unwrap_or_default(), false)
+    }
+
+    pub fn is_fresh(&self, now: Moment) -> bool {
+        self.asked.is_within(FRESH_FOR, now)
+    }
+
+    pub fn is_usable(&self, now: Moment) -> bool {
+        self.asked.is_within(USABLE_FOR, now)
+    }
+
+    pub fn was_just_unanswered(&self, now: Moment) -> bool {
+        self.unanswered
+            .is_some_and(|at| at.is_within(LEFT_ALONE_FOR, now))
+    }
+
+    /// Why `pool` had no block for us, if that was a moment ago.
+    pub fn was_just_full(&self, pool: IpNet, now: Moment) -> Option<&str> {
+        let mut recent = self
+            .full
+            .iter()
+            .filter(|(_, at, _)| at.is_within(LEFT_ALONE_FOR, now));
+        recent
+            .find(|(cidr, ..)| *cidr == pool)
+            .map(|(.., why)| why.as_str())
+    }
+
+    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
+        self.offer
+            .iter()
+            .flat_map(|offer| offer.namespaces.iter().flatten())
+    }
+
+    pub fn knows_namespace(&self, namespace: Option<&str>) -> bool {
+        let known = self
+            .offer
+            .as_ref()
+            .and_then(|offer| offer.namespaces.as_ref());
+        known
+            .zip(namespace)
+            .is_none_or(|(known, asked)| known.iter().any(|name| name == asked))
+    }
+}

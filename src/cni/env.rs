@@ -1,0 +1,120 @@
+//! The `CNI_*` variables.
+
+use std::env;
+use std::ffi::OsString;
+
+use super::failure::Failure;
+use crate::address::Address;
+use crate::allocate::{Attachment, Pod};
+use crate::config::{IDENTIFIER_RULE, excerpt, is_identifier, parse_requested};
+use crate::host::Sighting;
+use crate::network::Request;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verb {
+    Add,
+    Del,
+    Check,
+    Gc,
+    Status,
+    Version,
+}
+
+impl Verb {
+    pub fn from_env() -> Result<Verb, Failure> {
+        use Verb::{Add, Check, Del, Gc, Status, Version};
+        let given = text("CNI_COMMAND")?;
+        let verb = [Add, Del, Check, Gc, Status, Version]
+            .into_iter()
+            .find(|it| it.name() == given);
+        verb.ok_or_else(|| {
+            invalid(
+                "CNI_COMMAND",
+                &given,
+                "must be ADD, DEL, CHECK, GC, STATUS or VERSION",
+            )
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Verb::Add => "ADD",
+            Verb::Del => "DEL",
+            Verb::Check => "CHECK",
+            Verb::Gc => "GC",
+            Verb::Status => "STATUS",
+            Verb::Version => "VERSION",
+        }
+    }
+}
+
+pub fn attachment() -> Result<Attachment, Failure> {
+    let (container, ifname) = (text("CNI_CONTAINERID")?, text("CNI_IFNAME")?);
+    if !is_identifier(&container) {
+        return Err(invalid("CNI_CONTAINERID", &container, IDENTIFIER_RULE));
+    }
+    let forbidden = |letter: char| letter == '/' || letter == ':' || letter.is_whitespace();
+    if ifname.len() > 15 || ifname == "." || ifname == ".." || ifname.contains(forbidden) {
+        let rule = "must be at most 15 bytes, not \".\" or \"..\", and without '/', ':' or spaces";
+        return Err(invalid("CNI_IFNAME", &ifname, rule));
+    }
+    Ok(Attachment { container, ifname })
+}
+
+pub fn request() -> Result<Request, Failure> {
+    let attachment = attachment()?;
+    let netns = Sighting::at(required("CNI_NETNS")?.as_ref());
+    let (pod, addresses) = parse_args(
+        &env::var_os("CNI_ARGS")
+            .unwrap_or_default()
+            .to_string_lossy(),
+    )?;
+    Ok(Request {
+        attachment,
+        netns,
+        pod,
+        addresses,
+    })
+}
+
+/// The pod and the requested addresses. Any other key is somebody else's.
+pub fn parse_args(args: &str) -> Result<(Pod, Vec<Address>), Failure> {
+    let (mut pod, mut addresses) = (Pod::default(), Vec::new());
+    for (key, value) in args.split(';').filter_map(|pair| pair.split_once('=')) {
+        match key.trim() {
+            "K8S_POD_NAMESPACE" => pod.namespace = value.to_owned(),
+            "K8S_POD_NAME" => pod.name = value.to_owned(),
+            "K8S_POD_UID" => pod.uid = value.to_owned(),
+            "IP" => {
+                for word in value
+                    .split(',')
+                    .map(str::trim)
+                    .filter(|word| !word.is_empty())
+                {
+                    let address = parse_requested(word);
+                    addresses.push(
+                        address
+                            .ok_or_else(|| invalid("CNI_ARGS: IP", word, "is not an address"))?,
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok((pod, addresses))
+}
+
+fn required(name: &str) -> Result<OsString, Failure> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    value.ok_or_else(|| Failure::Environment(format!("required variable {name} is missing")))
+}
+
+fn text(name: &str) -> Result<String, Failure> {
+    required(name)?
+        .into_string()
+        .map_err(|value| invalid(name, &value.to_string_lossy(), "is not UTF-8"))
+}
+
+fn invalid(name: &str, value: &str, rule: &str) -> Failure {
+    Failure::Environment(format!("{name} {:?} {rule}", excerpt(value)))
+}

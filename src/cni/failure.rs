@@ -1,0 +1,96 @@
+//! The one place where errors get their CNI codes.
+
+use std::io;
+
+use serde_json::json;
+
+use super::env::Verb;
+use super::version::Version;
+use crate::allocate::Refusal;
+use crate::cluster::ApiError;
+use crate::config::ConfigError;
+use crate::network::Error;
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("incompatible CNI versions: {0}")]
+    Version(String),
+    #[error("{0}")]
+    Environment(String),
+    #[error("cannot read standard input: {0}")]
+    Stdin(io::Error),
+    #[error(transparent)]
+    Network(Error),
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Failure {
+        Failure::Network(error.into())
+    }
+}
+
+impl Failure {
+    pub fn code(&self, verb: Option<Verb>) -> u32 {
+        let error = match self {
+            Failure::Version(_) => return 1,
+            Failure::Environment(_) => return 4,
+            Failure::Stdin(_) => return 5,
+            Failure::Network(error) => error,
+        };
+        match error {
+            Error::Config(ConfigError::Json(_) | ConfigError::TooLarge) => 6,
+            _ if verb == Some(Verb::Status) => 50,
+            Error::Config(ConfigError::UnknownKey { .. }) => 2,
+            Error::NetnsVanished(_) => 3,
+            Error::Store(StoreError::Io(_)) => 5,
+            Error::Config(ConfigError::Invalid { .. })
+            | Error::Store(StoreError::NodeName(_))
+            | Error::Api(ApiError::Access(_) | ApiError::Setup { .. })
+            | Error::Refused(Refusal::BadChoice(_))
+            | Error::FileLedgerInCluster => 7,
+            Error::Config(ConfigError::NoPodCidr { .. })
+            | Error::Store(StoreError::LockTimeout { .. })
+            | Error::Api(ApiError::NoAnswer(_) | ApiError::Refused { .. }) => 11,
+            Error::Full { .. } | Error::Refused(Refusal::NoPool { .. }) => 100,
+            Error::Refused(Refusal::Unavailable { .. }) | Error::MayBeAlive { .. } => 101,
+            Error::Damaged { .. } | Error::Store(StoreError::NewerFormat { .. }) => 102,
+            Error::Mismatch(_) => 103,
+        }
+    }
+
+    pub fn render(&self, verb: Option<Verb>, version: Version) -> String {
+        let mut msg = self.to_string();
+        if verb == Some(Verb::Del) {
+            msg = format!("DEL could not free the addresses: {}", without_excuses(msg));
+        }
+        let mut error =
+            json!({ "cniVersion": version.name(), "code": self.code(verb), "msg": msg });
+        match self {
+            Failure::Network(Error::Full { remedy, .. }) => {
+                error["details"] = json!(format!(
+                    "{remedy}; `block-ipam show --leases` lists the holders"
+                ));
+            }
+            Failure::Network(Error::Damaged { .. }) => {
+                error["details"] =
+                    json!("run `block-ipam check`, then `block-ipam gc` to repair it");
+            }
+            _ => {}
+        }
+        format!("{error}\n")
+    }
+}
+
+/// containerd takes a failed DEL for a success if its message has either of these phrases.
+fn without_excuses(mut message: String) -> String {
+    for (phrase, other) in [
+        ("no such file or directory", "it is missing"),
+        ("not found", "missing"),
+    ] {
+        while let Some(at) = message.to_ascii_lowercase().find(phrase) {
+            message.replace_range(at..at + phrase.len(), other);
+        }
+    }
+    message
+}

@@ -1,0 +1,151 @@
+//! The CNI protocol: the environment and standard input in, a result or an error out.
+
+mod env;
+mod failure;
+mod result;
+mod version;
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+
+use serde_json::json;
+
+use crate::address::Address;
+use crate::allocate::Attachment;
+use crate::config::{Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_requested};
+use crate::network::{self, Network};
+use crate::store::Journal;
+use env::Verb;
+use failure::Failure;
+use version::Version;
+
+/// Serves one call, and returns the exit status.
+pub fn run() -> u8 {
+    let mut call = Call {
+        verb: None,
+        version: Version::LATEST,
+    };
+    let (output, status) = match call.serve() {
+        Ok(output) => (output, 0),
+        Err(failure) => (failure.render(call.verb, call.version), 1),
+    };
+    match io::stdout().write_all(output.as_bytes()) {
+        Ok(()) => status,
+        Err(_) => 1,
+    }
+}
+
+/// As much as is known of the call, for the shape of an error.
+struct Call {
+    verb: Option<Verb>,
+    version: Version,
+}
+
+impl Call {
+    fn serve(&mut self) -> Result<String, Failure> {
+        let verb = *self.verb.insert(Verb::from_env()?);
+        if verb == Verb::Version {
+            return Ok(result::versions());
+        }
+        let mut input = Vec::with_capacity(2048);
+        let mut stdin = io::stdin().take(MAX_BYTES as u64 + 1);
+        stdin.read_to_end(&mut input).map_err(Failure::Stdin)?;
+        let json = Json::parse(&input)?;
+        let root = Field::root(&json)?;
+        match Version::read(&root, verb) {
+            Ok(version) => self.version = version,
+            // DEL has no result, so it has no need to understand the version.
+            Err(_) if verb == Verb::Del => {}
+            Err(failure) => return Err(failure),
+        }
+        let locator = Locator::read(&root)?;
+        let journal = Journal::new(&locator);
+        let outcome = self.dispatch(verb, &root, &locator, &journal);
+        if let Err(failure) = &outcome {
+            journal.log("error", || {
+                let container = std::env::var("CNI_CONTAINERID").ok();
+                let (code, msg) = (failure.code(Some(verb)), failure.to_string());
+                json!({ "verb": verb.name(), "containerId": container, "code": code, "msg": msg })
+            });
+        }
+        outcome
+    }
+
+    fn dispatch(
+        &self,
+        verb: Verb,
+        root: &Field,
+        locator: &Locator,
+        journal: &Journal,
+    ) -> Result<String, Failure> {
+        let config = Config::read(root);
+        match verb {
+            Verb::Add => return self.add(&config?, journal),
+            Verb::Del => network::del(locator, config.ok().as_ref(), journal, &env::attachment()?)?,
+            Verb::Gc => {
+                let valid = valid_attachments(root)?;
+                network::collect(locator, config.ok().as_ref(), journal, valid.as_ref())?;
+            }
+            Verb::Check => {
+                let previous = previous_addresses(root)?;
+                Network::open(&config?, journal)?
+                    .check(&env::attachment()?, previous.as_deref())?;
+            }
+            Verb::Status => {
+                let config = config?;
+                result::Dns::read(&config)?;
+                Network::open(&config, journal)?.status()?;
+            }
+            Verb::Version => return Ok(result::versions()),
+        }
+        Ok(String::new())
+    }
+
+    fn add(&self, config: &Config, journal: &Journal) -> Result<String, Failure> {
+        let request = env::request()?;
+        config
+            .warnings
+            .iter()
+            .for_each(|warning| journal.warn(warning));
+        if !self.version.lists_addresses() && config.has_several_of_a_family() {
+            return Err(ConfigError::invalid(
+                "cniVersion",
+                format!(
+                    "CNI version {} does not support more than 1 address per family",
+                    self.version
+                ),
+            )
+            .into());
+        }
+        let dns = result::Dns::read(config)?;
+        let grants = Network::open(config, journal)?.add(&request)?;
+        Ok(result::render(self.version, &grants, config, &dns))
+    }
+}
+
+fn previous_addresses(root: &Field) -> Result<Option<Vec<Address>>, ConfigError> {
+    root.optional("prevResult", |previous| {
+        let ips = previous.get("ips").into_iter().flat_map(|ips| ips.items());
+        ips.map(|ip| {
+            let address = ip.required("address")?;
+            parse_requested(address.text()?).ok_or_else(|| address.invalid("is not an address"))
+        })
+        .collect()
+    })
+}
+
+/// `None` if the runtime gives no list, which is not the same as `null`, its empty one.
+fn valid_attachments(root: &Field) -> Result<Option<BTreeSet<Attachment>>, ConfigError> {
+    let keys = ["cni.dev/valid-attachments", "cni.dev/attachments"];
+    let lists = keys.iter().filter_map(|key| root.get(key));
+    let attachments = lists.flat_map(|list| list.items()).map(|item| {
+        Ok(Attachment {
+            container: item.required("containerID")?.string()?,
+            ifname: item.required("ifname")?.string()?,
+        })
+    });
+    keys.iter()
+        .any(|key| root.mentions(key))
+        .then(|| attachments.collect())
+        .transpose()
+}

@@ -1,0 +1,61 @@
+use std::fmt;
+
+use super::env::Verb;
+use super::failure::Failure;
+use crate::config::{Field, excerpt};
+
+/// A version of the CNI specification. The names happen to sort in order.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Version(&'static str);
+
+impl Version {
+    pub const ALL: [&str; 7] = [
+        "0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0",
+    ];
+    pub const LATEST: Version = Version("1.1.0");
+
+    pub fn read(root: &Field, verb: Verb) -> Result<Version, Failure> {
+        let given = root.optional("cniVersion", Field::text)?.unwrap_or("0.1.0");
+        let version = Version::ALL
+            .into_iter()
+            .find(|known| *known == given)
+            .ok_or_else(|| {
+                let (given, known) = (excerpt(given), Version::ALL.join(", "));
+                Failure::Version(format!(
+                    "the configuration has {given:?}; the plugin supports {known}"
+                ))
+            })?;
+        let since = match verb {
+            Verb::Check => "0.4.0",
+            Verb::Gc | Verb::Status => "1.1.0",
+            Verb::Add | Verb::Del | Verb::Version => "0.1.0",
+        };
+        if version < since {
+            let verb = verb.name();
+            return Err(Failure::Version(format!(
+                "{verb} needs {since} or later, not {version}"
+            )));
+        }
+        Ok(Version(version))
+    }
+
+    /// Whether a result has `ips` rather than `ip4` and `ip6`.
+    pub fn lists_addresses(self) -> bool {
+        self >= Version("0.3.0")
+    }
+
+    /// Whether each of `ips` says its family.
+    pub fn names_families(self) -> bool {
+        self < Version("1.0.0")
+    }
+
+    pub fn name(self) -> &'static str {
+        self.0
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}

@@ -1,0 +1,65 @@
+//! Who this node is and how it reaches the API: our keys first, then Calico's.
+
+use std::path::PathBuf;
+
+use super::error::Result;
+use super::field::Field;
+
+const CALICO_NODENAME_FILE: &str = "/var/lib/calico/nodename";
+
+/// Where the node's name comes from: `given`, else `file` if it has one, else the hostname.
+#[derive(Clone, Debug)]
+pub struct NodeName {
+    pub given: Option<String>,
+    pub file: Option<PathBuf>,
+}
+
+impl NodeName {
+    pub(super) fn read(root: &Field, ipam: &Field, under_calico: bool) -> Result<NodeName> {
+        let given = ipam.get("nodeName").or_else(|| root.get("nodename"));
+        let file = root.optional("nodename_file", Field::text)?;
+        Ok(NodeName {
+            given: given.map(|field| field.string()).transpose()?,
+            file: (file.or(under_calico.then_some(CALICO_NODENAME_FILE))).map(PathBuf::from),
+        })
+    }
+}
+
+/// A kubeconfig, and Calico's keys that override or replace it. Not `Debug`: it holds a token.
+#[derive(Clone, Default)]
+pub struct Access {
+    pub kubeconfig: Option<PathBuf>,
+    pub server: Option<String>,
+    pub token: Option<String>,
+    pub client_certificate: Option<String>,
+    pub client_key: Option<String>,
+    pub certificate_authority: Option<String>,
+}
+
+impl Access {
+    pub(super) fn read(root: &Field, ipam: &Field) -> Result<Option<Access>> {
+        if let Some(path) = ipam.optional("kubeconfig", Field::text)? {
+            return Ok(Some(Access::kubeconfig(path.into())));
+        }
+        let key = |section: &str, key: &str| {
+            let field = root.get(section).and_then(|section| section.get(key));
+            field.map(|field| field.string()).transpose()
+        };
+        let access = Access {
+            kubeconfig: key("kubernetes", "kubeconfig")?.map(PathBuf::from),
+            server: key("kubernetes", "k8s_api_root")?.or(key("policy", "k8s_api_root")?),
+            token: key("policy", "k8s_auth_token")?,
+            client_certificate: key("policy", "k8s_client_certificate")?,
+            client_key: key("policy", "k8s_client_key")?,
+            certificate_authority: key("policy", "k8s_certificate_authority")?,
+        };
+        Ok((access.kubeconfig.is_some() || access.server.is_some()).then_some(access))
+    }
+
+    pub fn kubeconfig(path: PathBuf) -> Access {
+        Access {
+            kubeconfig: Some(path),
+            ..Access::default()
+        }
+    }
+}

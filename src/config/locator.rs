@@ -1,0 +1,55 @@
+use std::path::PathBuf;
+
+use super::error::Result;
+use super::field::{Field, excerpt};
+
+const DEFAULT_DATA_DIR: &str = "/var/lib/cni/block-ipam";
+const HOST_LOCAL_DATA_DIR: &str = "/var/lib/cni/networks";
+
+/// Where a network's state is: all that DEL needs, so reading it ignores the rest of `ipam`.
+#[derive(Clone, Debug)]
+pub struct Locator {
+    pub name: String,
+    data_dir: Option<PathBuf>,
+    pub log_file: Option<PathBuf>,
+}
+
+impl Locator {
+    pub fn read(root: &Field) -> Result<Locator> {
+        let field = root.required("name")?;
+        let name = field.text()?;
+        if !is_identifier(name) {
+            return Err(field.invalid(format!("{:?} {IDENTIFIER_RULE}", excerpt(name))));
+        }
+        let ipam = |key| root.get("ipam")?.get(key);
+        let path = |field: Field| field.text().map(PathBuf::from);
+        Ok(Locator {
+            name: name.to_owned(),
+            data_dir: ipam("dataDir").map(path).transpose()?,
+            log_file: ipam("logFile").and_then(|field| path(field).ok()),
+        })
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.folder_or(DEFAULT_DATA_DIR)
+    }
+
+    pub fn host_local_folder(&self) -> PathBuf {
+        self.folder_or(HOST_LOCAL_DATA_DIR)
+    }
+
+    fn folder_or(&self, default: &str) -> PathBuf {
+        let data_dir = self.data_dir.as_deref().unwrap_or(default.as_ref());
+        data_dir.join(&self.name)
+    }
+}
+
+pub const IDENTIFIER_RULE: &str = "must start with a letter or digit, hold only letters, digits, \
+                                   '_', '.' and '-', and be at most 255 bytes long";
+
+/// The CNI specification's rule for network names and container IDs, with our length limit.
+pub fn is_identifier(text: &str) -> bool {
+    text.len() <= 255
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && (text.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+}

@@ -1,0 +1,104 @@
+//! What one call asks for beyond "an address": families, pools and specific addresses.
+
+use ipnet::IpNet;
+
+use super::error::Result;
+use super::field::Field;
+use super::json::Json;
+use crate::address::{Address, Family};
+
+#[derive(Clone, Debug, Default)]
+pub struct Wishes {
+    v4: FamilyWishes,
+    v6: FamilyWishes,
+    /// From `args.cni.ips` and the `ips` capability.
+    pub addresses: Vec<Address>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FamilyWishes {
+    /// Unset: if the family is configured.
+    pub assign: Option<bool>,
+    /// Names or CIDRs, in order of preference. Empty: any.
+    pub pools: Vec<String>,
+}
+
+impl Wishes {
+    pub fn of(&self, family: Family) -> &FamilyWishes {
+        family.pick(&self.v4, &self.v6)
+    }
+
+    pub(super) fn read(root: &Field, ipam: &Field) -> Result<Wishes> {
+        let lists = [
+            root.get("args")
+                .and_then(|args| args.get("cni")?.get("ips")),
+            root.get("runtimeConfig")
+                .and_then(|runtime| runtime.get("ips")),
+        ];
+        let mut addresses = Vec::new();
+        for list in lists.iter().flatten() {
+            addresses.extend(list.list(|field, word| match parse_requested(word) {
+                Some(address) => Ok(address),
+                None => field.parse(word),
+            })?);
+        }
+        Ok(Wishes {
+            v4: FamilyWishes::read(ipam, "assign_ipv4", "ipv4_pools")?,
+            v6: FamilyWishes::read(ipam, "assign_ipv6", "ipv6_pools")?,
+            addresses,
+        })
+    }
+
+    /// Lets the pod's annotations replace the configured choice of pools.
+    pub(super) fn read_annotations(&mut self, root: &Field) -> Result<()> {
+        let runtime = root.get("runtimeConfig");
+        let annotations = runtime.and_then(|field| field.get("io.kubernetes.cri.pod-annotations"));
+        for (wishes, key) in [
+            (&mut self.v4, "cni.projectcalico.org/ipv4pools"),
+            (&mut self.v6, "cni.projectcalico.org/ipv6pools"),
+        ] {
+            if let Some(annotation) = annotations.as_ref().and_then(|all| all.get(key)) {
+                let pools = annotated_pools(&annotation)?;
+                if !pools.is_empty() {
+                    wishes.pools = pools;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// calico-ipam assigns IPv4 unless told not to, and IPv6 only when told to.
+    pub(super) fn use_calico_defaults(&mut self) {
+        self.v4.assign.get_or_insert(true);
+        self.v6.assign.get_or_insert(false);
+    }
+}
+
+impl FamilyWishes {
+    fn read(ipam: &Field, assign: &str, pools: &str) -> Result<FamilyWishes> {
+        Ok(FamilyWishes {
+            assign: ipam.optional(assign, Field::boolean)?,
+            pools: ipam.optional(pools, Field::strings)?.unwrap_or_default(),
+        })
+    }
+}
+
+/// An annotation holds a JSON list, as Calico wants it, or a comma-separated one.
+fn annotated_pools(annotation: &Field) -> Result<Vec<String>> {
+    let text = annotation.text()?;
+    if !text.starts_with('[') {
+        return annotation.strings();
+    }
+    let json = Json::parse(text.as_bytes())
+        .map_err(|_| annotation.invalid("must be a JSON list such as [\"10.0.0.0/16\"]"))?;
+    let path = annotation.path.clone();
+    Field { path, json: &json }.strings()
+}
+
+/// A requested address, with or without a prefix length, which is ignored.
+pub fn parse_requested(word: &str) -> Option<Address> {
+    match word.split_once('/') {
+        Some((ip, _)) => word.parse::<IpNet>().ok().and(ip.parse().ok()),
+        None => word.parse().ok(),
+    }
+}

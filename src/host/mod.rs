@@ -1,0 +1,85 @@
+//! What the kernel says: the boot, the time, this host's name, and which namespaces are alive.
+
+mod netns;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use nix::time::{ClockId, clock_gettime};
+use xxhash_rust::xxh64::xxh64;
+
+pub use netns::{Sighting, is_unmounted};
+pub use survey::Survey;
+
+use crate::allocate::{Boot, Moment};
+use crate::config::NodeName;
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// A failed system call, with what it was for.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {path:?}: {source}")]
+pub struct IoError {
+    pub action: &'static str,
+    pub path: PathBuf,
+    pub source: io::Error,
+}
+
+pub trait Doing<T> {
+    fn doing(self, action: &'static str, path: impl AsRef<Path>) -> Result<T, IoError>;
+}
+
+impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: &'static str, path: impl AsRef<Path>) -> Result<T, IoError> {
+        self.map_err(|error| IoError {
+            action,
+            path: path.as_ref().to_owned(),
+            source: error.into(),
+        })
+    }
+}
+
+/// `None` if the path leads nowhere; any other failure stays one.
+pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn now() -> Result<Moment, IoError> {
+    let id = fs::read(BOOT_ID).doing("read", BOOT_ID)?;
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).doing("read", "CLOCK_BOOTTIME")?;
+    Ok(Moment {
+        boot: Boot(xxh64(id.trim_ascii(), 0)),
+        micros: Duration::from(uptime).as_micros() as u64,
+    })
+}
+
+pub fn node_name(source: &NodeName) -> Result<String, IoError> {
+    if let Some(name) = &source.given {
+        return Ok(name.clone());
+    }
+    if let Some(path) = &source.file {
+        let name = if_exists(fs::read_to_string(path)).doing("read", path)?;
+        if let Some(name) = name
+            .as_deref()
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+        {
+            return Ok(name.to_owned());
+        }
+    }
+    let hostname = nix::unistd::gethostname().doing("read", "the hostname")?;
+    Ok(hostname.to_string_lossy().trim().to_lowercase())
+}
+
+/// What kubelet reports as the Node's `machineID`; empty if the host has none.
+pub fn machine_id() -> String {
+    let mut paths = ["/etc/machine-id", "/var/lib/dbus/machine-id"].into_iter();
+    let id = paths.find_map(|path| fs::read_to_string(path).ok());
+    id.unwrap_or_default().trim().to_owned()
+}

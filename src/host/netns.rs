@@ -1,0 +1,80 @@
+//! Tells whether a path still names the network namespace that it named before.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use nix::sys::statfs::{NSFS_MAGIC, statfs};
+
+use super::if_exists;
+use crate::allocate::Netns;
+
+/// A namespace seen at a path, whether mounted there or reached through `/proc`.
+pub struct Sighting {
+    path: PathBuf,
+    inode: u64,
+    mounted: bool,
+}
+
+impl Sighting {
+    pub fn at(path: &Path) -> Option<Sighting> {
+        if statfs(path).ok()?.filesystem_type() != NSFS_MAGIC {
+            return None;
+        }
+        let entry = fs::symlink_metadata(path).ok()?;
+        Some(Sighting {
+            path: path.to_owned(),
+            inode: match entry.is_symlink() {
+                true => fs::metadata(path).ok()?.ino(),
+                false => entry.ino(),
+            },
+            // A path through /proc ends with a process, which the namespace may outlive.
+            mounted: !entry.is_symlink() && path.is_absolute() && !path.starts_with("/proc"),
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn has_vanished(&self) -> bool {
+        is_gone(&self.path, self.inode)
+    }
+
+    /// The evidence by which its end could later be proved, if there is any.
+    pub fn evidence(&self) -> Option<Netns> {
+        self.mounted.then_some(())?;
+        Some(Netns {
+            path: self.path.clone(),
+            inode: self.inode,
+            seen_from: mount_namespace()?,
+        })
+    }
+}
+
+/// Whether the mount is certainly gone. From another mount namespace nothing is certain.
+pub fn is_unmounted(netns: &Netns) -> bool {
+    mount_namespace() == Some(netns.seen_from) && is_gone(&netns.path, netns.inode)
+}
+
+fn is_gone(path: &Path, inode: u64) -> bool {
+    let present = || -> io::Result<bool> { Ok(fs::metadata(path)?.ino() == inode) };
+    matches!(if_exists(present()), Ok(None | Some(false)))
+}
+
+pub(super) fn mount_namespace() -> Option<u64> {
+    static INODE: OnceLock<Option<u64>> = OnceLock::new();
+    *INODE
+        .get_or_init(|| namespace_inode(fs::read_link("/proc/self/ns/mnt").ok()?.to_str()?, "mnt"))
+}
+
+/// The number in a name such as `net:[4026531840]`.
+pub(super) fn namespace_inode(name: &str, kind: &str) -> Option<u64> {
+    name.strip_prefix(kind)?
+        .strip_prefix(":[")?
+        .strip_suffix(']')?
+        .parse()
+        .ok()
+}

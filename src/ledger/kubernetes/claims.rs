@@ -1,0 +1,209 @@
+//! The `BlockClaim` resource, and the requests made about it.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::address::{Address, Family, Span};
+use crate::allocate::ClaimRef;
+use crate::cluster::{Api, ApiError, List, Meta};
+use crate::ledger::Result;
+
+pub(super) const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
+const INSTALL: &str =
+    "as the cluster's administrator, run `block-ipam manifests | kubectl apply -f -`";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BlockClaim {
+    api_version: String,
+    kind: String,
+    pub metadata: Meta,
+    pub spec: Spec,
+    #[serde(default)]
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Spec {
+    pub network: String,
+    pub address_space: String,
+    pub cidr: IpNet,
+    pub region: IpNet,
+    pub node: String,
+    #[serde(rename = "machineID")]
+    pub machine_id: String,
+    /// At most one of each family.
+    pub addresses: Vec<Address>,
+    pub confirmations: i32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Status {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphaned_since: Option<String>,
+}
+
+impl BlockClaim {
+    pub(super) fn new(spec: Spec) -> BlockClaim {
+        BlockClaim {
+            api_version: "block-ipam.io/v1".into(),
+            kind: "BlockClaim".into(),
+            metadata: Meta {
+                name: name(&spec.address_space, spec.cidr),
+                ..Meta::default()
+            },
+            spec,
+            status: Status::default(),
+        }
+    }
+
+    pub(super) fn reference(&self) -> ClaimRef {
+        ClaimRef {
+            uid: self.metadata.uid.clone(),
+            version: self.metadata.resource_version.clone(),
+        }
+    }
+
+    pub(super) fn overlaps(&self, span: impl Into<Span>) -> bool {
+        Span::from(self.spec.cidr).overlaps(span)
+    }
+
+    /// Why its block is not to be had, as a clause.
+    pub(super) fn objection(&self) -> String {
+        let Spec {
+            node,
+            cidr,
+            network,
+            ..
+        } = &self.spec;
+        format!("node {node:?} has claimed {cidr} for network {network:?}")
+    }
+}
+
+/// The largest possible block around `address`. Blocks that overlap lie in one region, so looking
+/// for overlap costs the same however many claims there are.
+pub(super) fn region(address: impl Into<Address>) -> IpNet {
+    let address = address.into();
+    address.block(Family::largest_block(address.family()))
+}
+
+/// One name for one block, so that the API server decides a race for it.
+pub(super) fn name(address_space: &str, block: IpNet) -> String {
+    let address = match block.network() {
+        IpAddr::V4(ip) => ip.octets().map(|octet| octet.to_string()).join("-"),
+        // Not with `::`, since a name cannot start with a dash.
+        IpAddr::V6(ip) => ip
+            .segments()
+            .map(|segment| format!("{segment:x}"))
+            .join("-"),
+    };
+    let dot = if address_space.is_empty() { "" } else { "." };
+    format!("{address_space}{dot}{address}-{}", block.prefix_len())
+}
+
+/// How new a listing has to be.
+#[derive(Clone, Copy)]
+pub(super) enum Freshness<'a> {
+    /// Whatever the API server has cached: good for a guess.
+    Any,
+    /// Shows every write up to this version, and is still served from the cache.
+    Since(&'a str),
+    Latest,
+}
+
+/// The claims whose `spec` has these values.
+pub(super) fn list(
+    api: &Api,
+    fields: &[(&str, &str)],
+    freshness: Freshness,
+) -> Result<List<BlockClaim>> {
+    let term = |(field, value): &(&str, &str)| {
+        let value = value
+            .replace('\\', r"\\")
+            .replace(',', r"\,")
+            .replace('=', r"\=");
+        format!("spec.{field}={value}")
+    };
+    let selector = fields.iter().map(term).collect::<Vec<_>>().join(",");
+    let mut query = vec![("fieldSelector", selector.as_str())];
+    match freshness {
+        Freshness::Any => query.push(("resourceVersion", "0")),
+        Freshness::Since(version) => {
+            query.extend([
+                ("resourceVersion", version),
+                ("resourceVersionMatch", "NotOlderThan"),
+            ]);
+        }
+        Freshness::Latest => {}
+    }
+    api.list(CLAIMS, &query).map_err(explain)
+}
+
+/// `None` if the name is taken.
+pub(super) fn create(api: &Api, claim: &BlockClaim) -> Result<Option<BlockClaim>> {
+    match api.create(CLAIMS, claim) {
+        Err(error) if error.is(409) => Ok(None),
+        result => result.map(Some).map_err(explain),
+    }
+}
+
+/// `None` if the claim has changed or gone since it was read.
+pub(super) fn update(api: &Api, claim: &BlockClaim) -> Result<Option<BlockClaim>> {
+    match api.replace(CLAIMS, &claim.metadata.name, claim) {
+        Err(error) if error.is(409) || error.is(404) => Ok(None),
+        result => result.map(Some).map_err(explain),
+    }
+}
+
+/// False if the claim has changed since it was read, and so stays.
+pub(super) fn delete(api: &Api, claim: &BlockClaim) -> Result<bool> {
+    let Meta {
+        name,
+        uid,
+        resource_version,
+        ..
+    } = &claim.metadata;
+    match api.delete(CLAIMS, name, uid, resource_version) {
+        Err(error) if error.is(409) => Ok(false),
+        result => result.map(|()| true).map_err(explain),
+    }
+}
+
+/// Adds the way out to a refusal that installing the manifests would end.
+pub(super) fn explain(error: ApiError) -> ApiError {
+    let (problem, missing) = match &error {
+        ApiError::Refused { code: 404, .. } => {
+            ("the cluster has no BlockClaim resource".to_owned(), true)
+        }
+        ApiError::Refused { code: 403, .. } => (error.to_string(), false),
+        ApiError::Refused {
+            code: 400, message, ..
+        } if message.contains("field label") => (
+            format!("BlockClaims need Kubernetes 1.31 and this release's definition ({message})"),
+            false,
+        ),
+        _ => return error,
+    };
+    ApiError::Setup {
+        problem,
+        remedy: INSTALL,
+        missing,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_spells_the_address_space_and_the_block() {
+        let named = |space, block: &str| name(space, block.parse().unwrap());
+        assert_eq!(named("", "10.0.1.64/26"), "10-0-1-64-26");
+        assert_eq!(named("blue", "10.0.1.64/26"), "blue.10-0-1-64-26");
+        assert_eq!(named("", "::1:40/122"), "0-0-0-0-0-0-1-40-122");
+    }
+}

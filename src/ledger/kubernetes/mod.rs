@@ -1,0 +1,308 @@
+//! The `kubernetes` ledger: one `BlockClaim` per block.
+//!
+//! Creating a claim decides a race for one block. Blocks of different sizes overlap under different
+//! names, so a claim counts only once a read that includes its own write shows no overlap. Of two
+//! overlapping claims the later one always sees the earlier, so at most one ever counts.
+
+mod claims;
+mod follow;
+mod orphans;
+mod search;
+
+use std::cell::{OnceCell, RefCell};
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+pub use claims::{BlockClaim, Spec};
+pub use follow::{Change, all_claims, follow};
+
+use super::{Collected, Holding, Ledger, Listed, Outcome, Result, Wish};
+use crate::address::{Address, AddressSet, Family};
+use crate::allocate::{ClaimRef, fitted_block};
+use crate::cluster::{Api, ApiError, Claim, Node};
+use crate::config::Config;
+use crate::host;
+use claims::{CLAIMS, Freshness, region};
+use search::{Search, Step};
+
+pub struct Kubernetes<'a> {
+    api: &'a Api,
+    network: &'a str,
+    address_space: &'a str,
+    node: &'a str,
+    machine_id: String,
+    addresses: OnceCell<Vec<Address>>,
+    /// The UIDs in the node's block files, which stay its own when its machine ID changes.
+    known: RefCell<Vec<String>>,
+}
+
+/// What the read after a write showed.
+enum Verdict {
+    Counts,
+    Overlaps(String),
+    /// Someone changed or deleted the claim meanwhile.
+    Overtaken,
+}
+
+impl<'a> Kubernetes<'a> {
+    pub fn new(config: &'a Config, node: &'a str, api: &'a Api) -> Kubernetes<'a> {
+        Kubernetes {
+            api,
+            network: &config.locator.name,
+            address_space: config.address_space.as_deref().unwrap_or_default(),
+            node,
+            machine_id: host::machine_id(),
+            addresses: OnceCell::new(),
+            known: RefCell::default(),
+        }
+    }
+
+    /// The Node's first internal address of each family; none if there is no such Node.
+    fn addresses(&self) -> Result<&[Address]> {
+        if let Some(addresses) = self.addresses.get() {
+            return Ok(addresses);
+        }
+        let node = Node::get(self.api, self.node).map_err(|error| match error.is(403) {
+            true => ApiError::Setup {
+                problem: error.to_string(),
+                remedy: "set \"nodeName\" to the name of the Node that the kubeconfig belongs to",
+                missing: false,
+            },
+            false => error,
+        })?;
+        let all = node
+            .map(|node| node.internal_addresses())
+            .unwrap_or_default();
+        let first = |family| {
+            all.iter()
+                .copied()
+                .find(|address| address.family() == family)
+        };
+        Ok(self
+            .addresses
+            .get_or_init(|| Family::BOTH.into_iter().filter_map(first).collect()))
+    }
+
+    /// The address space's claims, of every network, that match `fields`.
+    fn select(&self, fields: &[(&str, &str)], freshness: Freshness) -> Result<Vec<BlockClaim>> {
+        let fields = [fields, &[("addressSpace", self.address_space)]].concat();
+        Ok(claims::list(self.api, &fields, freshness)?.items)
+    }
+
+    fn in_region(&self, region: IpNet, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+        self.select(&[("region", &region.to_string())], freshness)
+    }
+
+    fn is_known(&self, claim: &BlockClaim) -> bool {
+        self.known.borrow().contains(&claim.metadata.uid)
+    }
+
+    /// A machine that merely took over the name never adopts: its forerunner's pods may still run.
+    fn is_ours(&self, claim: &BlockClaim) -> bool {
+        claim.spec.node == self.node
+            && claim.spec.network == self.network
+            && claim.metadata.deletion_timestamp.is_none()
+            && (claim.spec.machine_id == self.machine_id || self.is_known(claim))
+    }
+
+    fn create(&self, block: IpNet) -> Result<Option<BlockClaim>> {
+        let spec = Spec {
+            network: self.network.to_owned(),
+            address_space: self.address_space.to_owned(),
+            cidr: block,
+            region: region(block.network()),
+            node: self.node.to_owned(),
+            machine_id: self.machine_id.clone(),
+            addresses: self.addresses()?.to_vec(),
+            confirmations: 0,
+        };
+        claims::create(self.api, &BlockClaim::new(spec))
+    }
+
+    fn renew(&self, mut claim: BlockClaim) -> Result<Option<BlockClaim>> {
+        // A write that changes nothing would keep the version.
+        claim.spec.confirmations = claim.spec.confirmations.checked_add(1).unwrap_or(0);
+        claim.spec.machine_id.clone_from(&self.machine_id);
+        // While the Node tells nothing, the last known addresses keep the block routed.
+        if !self.addresses()?.is_empty() {
+            claim.spec.addresses = self.addresses()?.to_vec();
+        }
+        claim.status.orphaned_since = None;
+        claims::update(self.api, &claim)
+    }
+
+    fn verify(&self, written: &BlockClaim) -> Result<Verdict> {
+        let since = Freshness::Since(&written.metadata.resource_version);
+        let (same, others): (Vec<_>, Vec<_>) =
+            (self.in_region(written.spec.region, since)?.into_iter())
+                .filter(|claim| claim.overlaps(written.spec.cidr))
+                .partition(|claim| claim.metadata.uid == written.metadata.uid);
+        Ok(match (same.first(), others.first()) {
+            (_, Some(other)) => Verdict::Overlaps(other.objection()),
+            (Some(same), None) if same.reference() == written.reference() => Verdict::Counts,
+            _ => Verdict::Overtaken,
+        })
+    }
+
+    /// `None` if the race for `block` was lost.
+    fn try_claim(&self, block: IpNet) -> Result<Option<Claim>> {
+        let Some(created) = self.create(block)? else {
+            return Ok(None);
+        };
+        match self.verify(&created)? {
+            Verdict::Counts => Ok(Some(granted(&created))),
+            _ => claims::delete(self.api, &created).map(|_| None),
+        }
+    }
+
+    fn claim_any(&self, wish: &Wish) -> Result<Outcome> {
+        let blocks = |claims: Vec<BlockClaim>| claims.into_iter().map(|claim| claim.spec.cidr);
+        let (mut search, mut lost) = (Search::new(wish), 0);
+        loop {
+            let region = match search.next(fastrand::u128(..)) {
+                Step::GiveUp => return Ok(Outcome::Denied("every block of it is claimed".into())),
+                Step::ReadAll => {
+                    search.learn_all(blocks(self.select(&[], Freshness::Any)?));
+                    continue;
+                }
+                Step::ReadRegion(region) => region,
+                Step::Claim(block) => {
+                    if let Some(claim) = self.try_claim(block)? {
+                        return Ok(Outcome::Granted(claim));
+                    }
+                    self.api.back_off(lost)?;
+                    lost += 1;
+                    region(block.network())
+                }
+            };
+            search.learn_region(region, blocks(self.in_region(region, Freshness::Any)?));
+        }
+    }
+
+    fn claim_around(&self, address: Address, wish: &Wish) -> Result<Outcome> {
+        let mut lost = 0;
+        loop {
+            let claims = self.in_region(region(address), Freshness::Latest)?;
+            if let Some(owner) = claims.iter().find(|claim| claim.overlaps(address)) {
+                return Ok(Outcome::Denied(owner.objection()));
+            }
+            let taken = wish
+                .local
+                .union(&claims.iter().map(|claim| claim.spec.cidr).collect());
+            let Some(block) = fitted_block(address, &taken, wish.pool.block_size) else {
+                return Ok(Outcome::Denied(
+                    "it lies in a block that this node has set aside".into(),
+                ));
+            };
+            if let Some(claim) = self.try_claim(block)? {
+                return Ok(Outcome::Granted(claim));
+            }
+            self.api.back_off(lost)?;
+            lost += 1;
+        }
+    }
+
+    /// `None` if a race was lost.
+    fn try_confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Option<Outcome>> {
+        let mut claims = self.in_region(region(block.network()), Freshness::Latest)?;
+        claims.retain(|claim| claim.overlaps(block));
+        let own = claims
+            .iter()
+            .find(|claim| claim.spec.cidr == block && self.is_ours(claim));
+        let written = match (own, claims.first()) {
+            (Some(own), _) => self.renew(own.clone())?,
+            (None, Some(other)) => return Ok(Some(Outcome::Denied(other.objection()))),
+            (None, None) => self.create(block)?,
+        };
+        let Some(written) = written else {
+            return Ok(None);
+        };
+        match self.verify(&written)? {
+            Verdict::Counts => Ok(Some(Outcome::Granted(granted(&written)))),
+            Verdict::Overtaken => Ok(None),
+            // The rival may have withdrawn as well, so look again.
+            Verdict::Overlaps(_) if own.is_none() => {
+                claims::delete(self.api, &written).map(|_| None)
+            }
+            Verdict::Overlaps(objection) => {
+                // A claim with leases stays: it is all that keeps others from their addresses.
+                if leased.is_empty() {
+                    claims::delete(self.api, &written)?;
+                }
+                Ok(Some(Outcome::Denied(objection)))
+            }
+        }
+    }
+}
+
+impl Ledger for Kubernetes<'_> {
+    fn holdings(&self, known: &[&str]) -> Result<Vec<Holding>> {
+        self.known
+            .replace(known.iter().map(|uid| uid.to_string()).collect());
+        let claims = self.select(&[("node", self.node)], Freshness::Latest)?;
+        let holding = |claim: &BlockClaim| {
+            let addresses = self.addresses()?;
+            // A claim in no block file may come from a call that died before it looked for overlap.
+            let sound = self.is_known(claim)
+                && claim.status.orphaned_since.is_none()
+                && claim.spec.machine_id == self.machine_id
+                && !addresses.is_empty()
+                && claim.spec.addresses == addresses;
+            Ok(Holding {
+                claim: granted(claim),
+                sound,
+            })
+        };
+        claims
+            .iter()
+            .filter(|claim| self.is_ours(claim))
+            .map(holding)
+            .collect()
+    }
+
+    fn claim(&self, wish: &Wish) -> Result<Outcome> {
+        match wish.containing {
+            _ if !wish.may_add_block => Ok(Outcome::Denied(
+                "the node has reached maxBlocksPerNode".into(),
+            )),
+            Some(address) => self.claim_around(address, wish),
+            None => self.claim_any(wish),
+        }
+    }
+
+    fn confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Outcome> {
+        let mut lost = 0;
+        loop {
+            if let Some(outcome) = self.try_confirm(block, leased)? {
+                return Ok(outcome);
+            }
+            self.api.back_off(lost)?;
+            lost += 1;
+        }
+    }
+
+    fn give_back(&self, block: IpNet, claim: &ClaimRef) -> Result<()> {
+        let name = claims::name(self.address_space, block);
+        self.api
+            .delete(CLAIMS, &name, &claim.uid, &claim.version)
+            .map_err(claims::explain)
+    }
+
+    fn list(&self) -> Result<Vec<Listed>> {
+        orphans::audit(self.api, self.select(&[], Freshness::Latest)?, self.network)
+    }
+
+    fn collect_nodes(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
+        orphans::collect(self.api, grace, dry_run)
+    }
+}
+
+fn granted(claim: &BlockClaim) -> Claim {
+    let cidr = claim.spec.cidr;
+    Claim {
+        cidr,
+        reference: claim.reference(),
+        leasable: AddressSet::of(cidr),
+    }
+}

@@ -1,0 +1,149 @@
+//! The whole cluster's view: claims whose node is gone or replaced, and claims that overlap.
+//!
+//! Claims are always read before Nodes. The other way round, a node that joined in between would
+//! seem to be gone.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use super::claims::{self, BlockClaim, Freshness};
+use crate::address::Span;
+use crate::cluster::{Api, ApiError, Node};
+use crate::ledger::{Collected, Listed, Result};
+
+/// Each Node's machine ID, by name.
+struct Machines(BTreeMap<String, String>);
+
+impl Machines {
+    fn read(api: &Api) -> Result<Machines> {
+        let entry = |node: &Node| (node.metadata.name.clone(), node.machine_id().to_owned());
+        Ok(Machines(Node::list(api)?.iter().map(entry).collect()))
+    }
+
+    /// Why the claim has no owner any more. A machine ID that is missing proves nothing.
+    fn orphaned(&self, claim: &BlockClaim) -> Option<&'static str> {
+        let claimed = &claim.spec.machine_id;
+        match self.0.get(&claim.spec.node) {
+            None => Some("its Node is gone"),
+            Some(id) if id == claimed || id.is_empty() || claimed.is_empty() => None,
+            Some(_) => Some("its Node is now another machine"),
+        }
+    }
+}
+
+/// The claims of `network` among those of one address space, each with its problem.
+pub fn audit(api: &Api, mut claims: Vec<BlockClaim>, network: &str) -> Result<Vec<Listed>> {
+    let machines = match Machines::read(api) {
+        // A kubelet may not list Nodes; the marks that `gc --nodes` leaves still show.
+        Err(error) if error.is(403) => None,
+        machines => Some(machines?),
+    };
+    // CIDRs nest or are apart, so in this order a claim follows any that covers it.
+    claims.sort_by_key(|claim| {
+        (
+            Span::from(claim.spec.cidr).first,
+            claim.spec.cidr.prefix_len(),
+        )
+    });
+    let mut listed = Vec::new();
+    let mut outer: Option<&BlockClaim> = None;
+    for (index, claim) in claims.iter().enumerate() {
+        outer = outer.filter(|outer| outer.overlaps(claim.spec.cidr));
+        let inner = claims
+            .get(index + 1)
+            .filter(|next| next.overlaps(claim.spec.cidr));
+        let overlap = outer
+            .or(inner)
+            .map(|other| format!("it overlaps another: {}", other.objection()));
+        outer = outer.or(Some(claim));
+        if claim.spec.network != network {
+            continue;
+        }
+        let orphaned = match &machines {
+            Some(machines) => machines.orphaned(claim),
+            None => claim
+                .status
+                .orphaned_since
+                .as_ref()
+                .map(|_| "its Node is gone or replaced"),
+        };
+        listed.push(Listed {
+            cidr: claim.spec.cidr,
+            node: claim.spec.node.clone(),
+            problem: overlap
+                .or(orphaned.map(|why| format!("{why}; `block-ipam gc --nodes` frees it"))),
+        });
+    }
+    Ok(listed)
+}
+
+/// Covers every network, since one that no configuration names any more has claims too.
+pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
+    let claims = claims::list(api, &[], Freshness::Latest)?.items;
+    let machines = Machines::read(api).map_err(|error| match error.is(403) {
+        true => ApiError::Setup {
+            problem: error.to_string(),
+            remedy: "`gc --nodes` needs an administrator's kubeconfig, or the CronJob in \
+                     conf/kubernetes/gc-nodes.yaml",
+            missing: false,
+        },
+        false => error,
+    })?;
+    let now = SystemTime::now().max(SystemTime::UNIX_EPOCH);
+    let mut collected = Vec::new();
+    for mut claim in claims {
+        let mark = claim.status.orphaned_since.take();
+        let since = mark
+            .as_deref()
+            .and_then(|mark| humantime::parse_rfc3339(mark).ok());
+        let waited = since
+            .and_then(|since| now.duration_since(since).ok())
+            .unwrap_or_default();
+        let action = match machines.orphaned(&claim) {
+            None if mark.is_none() => continue,
+            None => Action::Unmark,
+            Some(_) if waited >= grace => Action::Delete,
+            Some(_) if since.is_some() => Action::Wait,
+            Some(_) => Action::Mark,
+        };
+        // Every write names the version that was read, so a claim confirmed meanwhile is left alone.
+        let done = match action {
+            _ if dry_run => true,
+            Action::Wait => true,
+            Action::Delete => claims::delete(api, &claim)?,
+            Action::Unmark => claims::update(api, &claim)?.is_some(),
+            Action::Mark => {
+                claim.status.orphaned_since =
+                    Some(humantime::format_rfc3339_seconds(now).to_string());
+                claims::update(api, &claim)?.is_some()
+            }
+        };
+        if done {
+            collected.push(Collected {
+                cidr: claim.spec.cidr,
+                node: claim.spec.node,
+                action: action.word(),
+            });
+        }
+    }
+    Ok(collected)
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Mark,
+    Wait,
+    Unmark,
+    Delete,
+}
+
+impl Action {
+    fn word(self) -> &'static str {
+        match self {
+            Action::Mark => "marked",
+            Action::Wait => "waiting",
+            Action::Unmark => "unmarked",
+            Action::Delete => "deleted",
+        }
+    }
+}

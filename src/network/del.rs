@@ -1,0 +1,50 @@
+//! DEL, which needs nothing but to know where the state is.
+
+use super::Network;
+use super::cluster::BRIEFLY;
+use super::error::Result;
+use super::state::State;
+use crate::allocate::{Attachment, Block};
+use crate::config::{Config, Locator};
+use crate::store::{HostLocalFolder, Journal, Store};
+
+/// `config`, if it is usable, lets an emptied block go back.
+pub fn del(
+    locator: &Locator,
+    config: Option<&Config>,
+    journal: &Journal,
+    caller: &Attachment,
+) -> Result<()> {
+    if !has_state(locator)? {
+        return Ok(());
+    }
+    let mut state = State::lock(locator, config, journal, Some(caller))?;
+    for entry in state.own.clone() {
+        state.release(&entry, "DEL")?;
+    }
+    state.remove_files(
+        |_, holder| holder.is_some_and(|holder| holder.covers(caller)),
+        "DEL",
+    )?;
+    if let Some(block) = state.blocks.iter().find(|block| block.damaged) {
+        journal.warn(format_args!(
+            "block {} is damaged; a lease that was lost in it is freed once its netns is gone",
+            block.id.cidr
+        ));
+    }
+    if let Some(config) = config.filter(|_| state.blocks.iter().any(Block::is_empty)) {
+        let tidied =
+            Network::open(config, journal).and_then(|network| network.tidy(state, BRIEFLY));
+        if let Err(error) = tidied {
+            journal.warn(format_args!(
+                "a spare block is left for `block-ipam gc`: {error}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn has_state(locator: &Locator) -> Result<bool> {
+    Ok(Store::at(locator.folder()).exists()?
+        || HostLocalFolder::unlocked(locator).has_state(locator)?)
+}

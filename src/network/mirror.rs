@@ -1,0 +1,118 @@
+//! Keeps our leases and host-local's files in step, so that either plugin can serve the next call.
+
+use std::collections::BTreeMap;
+
+use super::error::Result;
+use super::site::Site;
+use super::state::{Freed, State};
+use crate::address::Address;
+use crate::allocate::{Attachment, Holder, Lease, Record};
+use crate::store::Entry;
+
+impl State<'_> {
+    /// Adopts each file that we have no lease for, and writes each file that is missing.
+    pub(super) fn reconcile_mirror(&mut self, site: &Site, node: &str) -> Result<()> {
+        let Some(mirror) = &self.mirror else {
+            return Ok(());
+        };
+        let files = BTreeMap::from_iter(mirror.leases()?);
+        let configured = files
+            .keys()
+            .copied()
+            .filter(|ip| site.layout.pool_of(*ip).is_some());
+        self.cover(&configured.collect(), site, node)?;
+        let concerned = self.ids(|block| {
+            let span = block.id.span();
+            !block.is_empty() || files.range(span.first..=span.last).next().is_some()
+        });
+        for id in concerned {
+            for entry in self.entries(&id)? {
+                match files.get(&entry.address) {
+                    Some(holder) => self.reconcile_file(entry, holder.as_ref())?,
+                    None => self.restore_file(&entry)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reconcile_file(&mut self, entry: Entry, holder: Option<&Attachment>) -> Result<()> {
+        let address = entry.address;
+        match self.lease_in(&entry.record) {
+            Some(lease) if lease.attachment() == holder => return Ok(()),
+            // A kill or a power cut emptied the file.
+            Some(_) if holder.is_none() => return self.restore_file(&entry),
+            // host-local has deleted our holder and given the address to another.
+            Some(_) => {}
+            None => {
+                // The file of a lease that a reboot ended, unless host-local has given it again.
+                let outlived = matches!(entry.record, Record::Leased(_))
+                    && holder.is_none_or(|holder| entry.record.attachment() == Some(holder))
+                    && !self
+                        .liveness
+                        .survey()
+                        .is_some_and(|survey| survey.finds(address));
+                if let Some(mirror) = self.mirror.as_ref().filter(|_| outlived) {
+                    return Ok(mirror.remove(address, holder)?);
+                }
+            }
+        }
+        let holder = holder.cloned().map_or(Holder::Found, Holder::Attachment);
+        let lease = Lease {
+            netns: self
+                .liveness
+                .survey()
+                .and_then(|survey| survey.netns_of(address)),
+            ..Lease::bare(holder, self.now, self.persistent)
+        };
+        self.log_lease("adopt", address, &lease, None);
+        self.write(
+            Entry {
+                record: Record::Leased(lease),
+                ..entry
+            },
+            self.persistent,
+        )
+    }
+
+    /// A missing file may be host-local's DEL or somebody's `rm`, so it alone frees nothing.
+    fn restore_file(&mut self, entry: &Entry) -> Result<()> {
+        let (Some(lease), Some(mirror)) = (self.lease_in(&entry.record), &self.mirror) else {
+            return Ok(());
+        };
+        if !self.persistent && self.liveness.is_dead(entry.address, lease) {
+            return self.release(entry, "its netns is gone").map(drop);
+        }
+        Ok(mirror.write(entry.address, lease.attachment())?)
+    }
+
+    /// Removes host-local's files by their holder, whether or not we have adopted them. This needs
+    /// neither the configuration nor free space.
+    pub fn remove_files(
+        &self,
+        doomed: impl Fn(Address, Option<&Attachment>) -> bool,
+        reason: &'static str,
+    ) -> Result<Vec<Freed>> {
+        let mut freed = Vec::new();
+        let Some(mirror) = &self.mirror else {
+            return Ok(freed);
+        };
+        for (address, by) in mirror.leases()? {
+            if doomed(address, by.as_ref()) {
+                mirror.remove(address, by.as_ref())?;
+                let lease = Lease::bare(
+                    by.map_or(Holder::Found, Holder::Attachment),
+                    self.now,
+                    false,
+                );
+                self.log_lease("release", address, &lease, Some(reason));
+                freed.push(Freed {
+                    address,
+                    holder: lease.to_string(),
+                    reason,
+                });
+            }
+        }
+        Ok(freed)
+    }
+}

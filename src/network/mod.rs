@@ -1,0 +1,233 @@
+//! Resolves a configuration and carries out what is asked of a network. This is the only place that
+//! joins choosing, files, the host and the cluster.
+
+mod add;
+mod check;
+mod choose;
+mod cluster;
+mod del;
+mod error;
+mod gc;
+mod heal;
+mod liveness;
+mod mirror;
+mod site;
+mod state;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use add::{Grant, Request};
+pub use del::del;
+pub use error::{Error, Result};
+pub use gc::{Changes, Target, collect};
+pub use liveness::Liveness;
+pub use site::Site;
+pub use state::Freed;
+
+use crate::allocate::{Attachment, Block, Stock};
+use crate::cluster::{Api, ApiError, Kept};
+use crate::config::{Config, Layout, Source};
+use crate::host;
+use crate::ledger::{self, Ledger};
+use crate::store::{Journal, Store};
+use cluster::Link;
+use state::State;
+
+/// One network, on this node.
+pub struct Network<'a> {
+    pub config: &'a Config,
+    pub node: String,
+    pub store: Store,
+    pub journal: &'a Journal,
+    /// Present if the configuration needs the cluster.
+    pub api: Option<Api>,
+}
+
+impl<'a> Network<'a> {
+    /// Touches neither the state nor the cluster.
+    pub fn open(config: &'a Config, journal: &'a Journal) -> Result<Network<'a>> {
+        let node = host::node_name(&config.node_name)?;
+        Store::check_node_name(&node)?;
+        if !config.uses_pod_cidr() {
+            config.layout(&node, &[])?;
+        }
+        Ok(Network {
+            store: Store::at(config.locator.folder()),
+            api: config
+                .access
+                .as_ref()
+                .filter(|_| config.uses_cluster())
+                .map(Api::new),
+            config,
+            node,
+            journal,
+        })
+    }
+
+    /// Sets the deadline for the API calls that follow.
+    pub fn allow(&self, time: Duration) {
+        if let Some(api) = &self.api {
+            api.allow(time);
+        }
+    }
+
+    pub fn ledger(&self) -> Option<Box<dyn Ledger + '_>> {
+        ledger::open(self.config, &self.node, self.api.as_ref()?)
+    }
+
+    /// The site as the cluster has it now, else as last learnt. Changes nothing and takes no lock.
+    pub fn site(&self) -> Result<Site> {
+        let Some(api) = &self.api else {
+            return self.site_from(None);
+        };
+        api.allow(Duration::from_secs(5));
+        match (self.ask(api, &self.rehearse()?.blocks, &[]), self.kept()) {
+            (Ok((mut kept, holdings)), _) => {
+                // One that only awaits confirming is still ours.
+                kept.claims = holdings.into_iter().map(|holding| holding.claim).collect();
+                self.site_from(Some(kept))
+            }
+            (Err(error), Some(kept)) => {
+                self.journal
+                    .warn(format_args!("going by what was last learnt: {error}"));
+                self.site_from(Some(kept))
+            }
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    /// The site as last learnt, however long ago: enough for anything but a new lease.
+    fn site_offline(&self) -> Option<Site> {
+        let kept = self
+            .api
+            .as_ref()
+            .map(|_| self.kept().ok_or(()))
+            .transpose()
+            .ok()?;
+        self.site_from(kept).ok()
+    }
+
+    fn site_from(&self, kept: Option<Kept>) -> Result<Site> {
+        let layout = match &kept {
+            Some(Kept {
+                offer: Some(offer), ..
+            }) => Layout::of_pools(&offer.pools, &self.config.rules)?,
+            Some(kept) => self.config.layout(&self.node, &kept.pod_cidrs)?,
+            None if self.api.is_some() => {
+                return Err(ApiError::NoAnswer("nothing is known yet".into()).into());
+            }
+            None => self.config.layout(&self.node, &[])?,
+        };
+        let (source, ledger) = (self.config.source, self.ledger_name());
+        Ok(Site {
+            layout,
+            kept,
+            source,
+            ledger,
+        })
+    }
+
+    fn ledger_name(&self) -> String {
+        match (self.config.source, &self.config.address_space) {
+            (Source::Kubernetes, Some(space)) => format!("kubernetes/{space}"),
+            (source, _) => source.name().to_owned(),
+        }
+    }
+
+    fn kept(&self) -> Option<Kept> {
+        Kept::read(&self.kept_path(), &self.kept_source())
+    }
+
+    fn kept_path(&self) -> PathBuf {
+        self.store.kept_path(&self.node)
+    }
+
+    fn kept_source(&self) -> String {
+        let kubeconfig = self
+            .config
+            .access
+            .as_ref()
+            .and_then(|access| access.kubeconfig.as_ref());
+        format!(
+            "{} {}",
+            self.ledger_name(),
+            kubeconfig.cloned().unwrap_or_default().display()
+        )
+    }
+
+    fn lock<'s>(&'s self, caller: Option<&'s Attachment>) -> Result<State<'s>> {
+        State::lock(
+            &self.config.locator,
+            Some(self.config),
+            self.journal,
+            caller,
+        )
+    }
+
+    fn rehearse(&self) -> Result<State<'a>> {
+        State::rehearse(&self.config.locator, Some(self.config), self.journal)
+    }
+
+    fn heal_offline(&self, state: &mut State) -> Result<()> {
+        self.site_offline()
+            .map_or(Ok(()), |site| state.heal(&site, &self.node))
+    }
+
+    fn stock<'s>(&self, state: &'s State, site: &Site, node: &str) -> Stock<'s> {
+        Stock {
+            blocks: &state.blocks,
+            usable: site.usable(&state.blocks, node),
+            now: state.now,
+            reuse_delay: Duration::from_secs(self.config.reuse_delay_seconds.into()),
+        }
+    }
+
+    /// The blocks that should go back. With the `file` ledger each node name is judged by itself.
+    fn spare(&self, state: &State, site: &Site) -> Vec<Block> {
+        let mut nodes = vec![None];
+        if site.source == Source::File {
+            let empty = state.blocks.iter().filter(|block| block.is_empty());
+            nodes = empty.map(|block| Some(&*block.id.node)).collect();
+            nodes.sort_unstable();
+            nodes.dedup();
+        }
+        let mut spare = Vec::new();
+        for node in nodes {
+            let stock = self.stock(state, site, node.unwrap_or(&self.node));
+            let blocks = stock
+                .spare(&site.layout, site.source == Source::Ranges)
+                .into_iter();
+            spare.extend(
+                blocks
+                    .filter(|block| node.is_none_or(|it| *block.id.node == *it))
+                    .cloned(),
+            );
+        }
+        spare
+    }
+
+    /// With a local ledger, returns the spare blocks.
+    fn drop_spares(&self, state: &mut State, site: &Site) -> Result<()> {
+        if site.source.is_remote() {
+            return Ok(());
+        }
+        self.spare(state, site)
+            .iter()
+            .try_for_each(|block| state.remove_block(&block.id))
+    }
+
+    /// Returns the spare blocks to whichever ledger, and releases the lock.
+    fn tidy(&self, mut state: State, patience: Duration) -> Result<()> {
+        let Some(site) = self.site_offline() else {
+            return Ok(());
+        };
+        self.drop_spares(&mut state, &site)?;
+        let claimed = |block: &Block| site.claim_of(block).is_some();
+        if site.source.is_remote() && self.spare(&state, &site).iter().any(claimed) {
+            drop(state);
+            Link::new(self, None).return_spares(patience)?;
+        }
+        Ok(())
+    }
+}

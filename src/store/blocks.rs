@@ -1,0 +1,320 @@
+//! Block files: `<network>/nodes/<node>/<address>_<prefix>.block`.
+
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use ipnet::IpNet;
+use nix::unistd::{AccessFlags, access};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
+
+use super::format::{self, Glance, LINE, Line, Sieve};
+use super::{Result, StoreError, make_folder, replace_file, sync_parent};
+use crate::address::{Address, is_block};
+use crate::allocate::{Attachment, Block, BlockId, Boot, Header, Record, Vacancy};
+use crate::host::{Doing, if_exists};
+
+const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// One record and where it is.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub block: BlockId,
+    pub address: Address,
+    pub record: Record,
+}
+
+/// What an ordinary call reads of a network.
+pub struct Scan {
+    /// Lowest first.
+    pub blocks: Vec<Block>,
+    /// The records that name the caller, past holdings included.
+    pub own: Vec<Entry>,
+}
+
+/// A whole block file. `None` stands for a line that is damaged or missing.
+pub struct Contents {
+    pub header: Option<Header>,
+    pub records: Vec<(Address, Option<Record>)>,
+}
+
+impl Contents {
+    pub fn damaged_lines(&self) -> usize {
+        let records = self.records.iter().filter(|(_, record)| record.is_none());
+        records.count() + usize::from(self.header.is_none())
+    }
+
+    pub fn summary(&self, id: &BlockId, boot: Boot, persistent: bool) -> Block {
+        let records = (0..).zip(&self.records);
+        let vacancies = records.filter_map(|(offset, (_, record))| {
+            Vacancy::of(record.as_ref()?, offset, boot, persistent)
+        });
+        Block {
+            id: id.clone(),
+            header: self.header.clone(),
+            vacancies: vacancies.collect(),
+            damaged: self.damaged_lines() > 0,
+        }
+    }
+}
+
+/// A network's folder. Callers that change anything in it hold its lock.
+pub struct Store {
+    folder: PathBuf,
+    nodes: PathBuf,
+}
+
+impl Store {
+    pub fn at(folder: PathBuf) -> Store {
+        let nodes = folder.join("nodes");
+        Store { folder, nodes }
+    }
+
+    pub fn check_node_name(node: &str) -> Result<()> {
+        match escape_name(node).len() {
+            1..=253 => Ok(()),
+            _ => Err(StoreError::NodeName(
+                crate::config::excerpt(node).to_owned(),
+            )),
+        }
+    }
+
+    pub fn exists(&self) -> Result<bool> {
+        Ok(if_exists(self.folder.metadata())
+            .doing("read", &self.folder)?
+            .is_some())
+    }
+
+    /// Fails if the folder could not be made or written, without making it.
+    pub fn check_writable(&self) -> Result<()> {
+        let nearest = self
+            .folder
+            .ancestors()
+            .find(|path| path.symlink_metadata().is_ok());
+        let inside = nearest.unwrap_or(Path::new(".")).join(".");
+        Ok(access(&inside, AccessFlags::W_OK).doing("write in", &self.folder)?)
+    }
+
+    pub fn lock_path(&self) -> PathBuf {
+        self.folder.join("lock")
+    }
+
+    /// The lock that serialises dealings with the cluster.
+    pub fn cluster_lock_path(&self) -> PathBuf {
+        self.nodes.join(".cluster-lock")
+    }
+
+    pub fn kept_path(&self, node: &str) -> PathBuf {
+        self.nodes.join(escape_name(node)).join(".kept.json")
+    }
+
+    pub(super) fn roster_path(&self) -> PathBuf {
+        self.nodes.join(".roster")
+    }
+
+    pub fn path(&self, id: &BlockId) -> PathBuf {
+        let (node, cidr) = (escape_name(&id.node), id.cidr);
+        self.nodes.join(format!(
+            "{node}/{}_{}.block",
+            cidr.addr(),
+            cidr.prefix_len()
+        ))
+    }
+
+    /// Every node's blocks, lowest first.
+    pub fn list(&self) -> Result<Vec<BlockId>> {
+        let mut ids = Vec::new();
+        for folder in names_in(&self.nodes)? {
+            let node = percent_decode(folder.as_encoded_bytes()).decode_utf8_lossy();
+            if *escape_name(&node) != *folder {
+                continue;
+            }
+            let node = Rc::<str>::from(node);
+            for name in names_in(&self.nodes.join(&folder))? {
+                let cidr = name.to_str().and_then(block_cidr);
+                ids.extend(cidr.map(|cidr| BlockId {
+                    cidr,
+                    node: node.clone(),
+                }));
+            }
+        }
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    pub fn scan(&self, boot: Boot, persistent: bool, caller: Option<&Attachment>) -> Result<Scan> {
+        let sieve = Sieve::new(boot, caller.map(|caller| caller.container.as_str()));
+        let ids = self.list()?;
+        let (mut blocks, mut own) = (Vec::with_capacity(ids.len()), Vec::new());
+        for id in ids {
+            let (mut vacancies, mut sound) = (Vec::new(), 0);
+            let header = self.read_lines(&id, |offset, address, line| {
+                let record = match sieve.glance(address, line) {
+                    Glance::Held => return sound += 1,
+                    Glance::Released(at) => Record::Released { at, by: None },
+                    Glance::Decode => match format::decode_record(address, line) {
+                        Some(record) => record,
+                        None => return,
+                    },
+                };
+                sound += 1;
+                vacancies.extend(Vacancy::of(&record, offset, boot, persistent));
+                if record
+                    .attachment()
+                    .zip(caller)
+                    .is_some_and(|(by, caller)| by.covers(caller))
+                {
+                    let block = id.clone();
+                    own.push(Entry {
+                        block,
+                        address,
+                        record,
+                    });
+                }
+            })?;
+            let damaged = header.is_none() || sound < id.span().size();
+            blocks.push(Block {
+                id,
+                header,
+                vacancies,
+                damaged,
+            });
+        }
+        Ok(Scan { blocks, own })
+    }
+
+    pub fn read(&self, id: &BlockId) -> Result<Contents> {
+        let mut records = Vec::new();
+        let header = self.read_lines(id, |_, address, line| {
+            records.push((address, format::decode_record(address, line)));
+        })?;
+        let missing = id.span().addresses().skip(records.len());
+        records.extend(missing.map(|address| (address, None)));
+        Ok(Contents { header, records })
+    }
+
+    /// Returns the header, and shows `visit` each record that the file is long enough to hold.
+    fn read_lines(
+        &self,
+        id: &BlockId,
+        mut visit: impl FnMut(u16, Address, &Line),
+    ) -> Result<Option<Header>> {
+        let (path, span) = (self.path(id), id.span());
+        let mut file = File::open(&path).doing("open", &path)?;
+        // Small, because touching a fresh page costs more than another read.
+        let mut buffer = [[0; LINE]; 33];
+        let (mut header, mut done, lines) = (None, 0, span.size() as usize + 1);
+        while done < lines {
+            let wanted = buffer.len().min(lines - done);
+            let bytes = buffer[..wanted].as_flattened_mut();
+            let filled = fill(&mut file, bytes).doing("read", &path)?;
+            let version = format::version(&bytes[..filled]).filter(|_| done == 0);
+            if let Some(version) = version.filter(|version| *version > format::VERSION) {
+                return Err(StoreError::NewerFormat { path, version });
+            }
+            for (number, line) in (done..).zip(&buffer[..filled / LINE]) {
+                match number.checked_sub(1) {
+                    None => header = format::decode_header(id, line),
+                    Some(offset) => visit(offset as u16, span.first.plus(offset as u128), line),
+                }
+            }
+            done = if filled < wanted * LINE {
+                lines
+            } else {
+                done + wanted
+            };
+        }
+        Ok(header)
+    }
+
+    /// Writes a whole block, with a record for each of its addresses in order, durably.
+    pub fn create(&self, id: &BlockId, header: &Header, records: &[Record]) -> Result<()> {
+        let records = id.span().addresses().zip(records);
+        let mut lines = vec![format::encode_header(id, header)];
+        lines.extend(records.map(|(address, record)| format::encode_record(address, record)));
+        replace_file(&self.path(id), lines.as_flattened(), true)
+    }
+
+    /// One write in place: it needs no free space, and a kill cannot leave half of it.
+    pub fn write(&self, entry: &Entry, durable: bool) -> Result<()> {
+        let number = entry.address.offset_from(entry.block.span().first) as u64 + 1;
+        let line = format::encode_record(entry.address, &entry.record);
+        self.write_line(&entry.block, number, &line, durable)
+    }
+
+    /// Durably, and moving the file if `to` has another node name.
+    pub fn write_header(&self, from: &BlockId, to: &BlockId, header: &Header) -> Result<()> {
+        if from != to {
+            self.rename(from, to)?;
+        }
+        self.write_line(to, 0, &format::encode_header(to, header), true)
+    }
+
+    fn write_line(&self, id: &BlockId, number: u64, line: &Line, durable: bool) -> Result<()> {
+        let path = self.path(id);
+        let written = OpenOptions::new().write(true).open(&path).and_then(|file| {
+            file.write_all_at(line, number * LINE as u64)?;
+            if durable { file.sync_data() } else { Ok(()) }
+        });
+        Ok(written.doing("write", &path)?)
+    }
+
+    fn rename(&self, from: &BlockId, to: &BlockId) -> Result<()> {
+        let (from, to) = (self.path(from), self.path(to));
+        to.parent().map_or(Ok(()), make_folder)?;
+        // Never over another file, whose leases would be lost.
+        let refusal = to
+            .exists()
+            .then(|| Err(io::ErrorKind::AlreadyExists.into()));
+        refusal
+            .unwrap_or_else(|| fs::rename(&from, &to))
+            .doing("move", &from)?;
+        sync_parent(&to)
+    }
+
+    pub fn remove(&self, id: &BlockId) -> Result<()> {
+        let path = self.path(id);
+        if_exists(fs::remove_file(&path)).doing("remove", &path)?;
+        Ok(())
+    }
+}
+
+/// A name that is one path component, and never a hidden one: those are ours.
+fn escape_name(name: &str) -> String {
+    let escaped = utf8_percent_encode(name, UNSAFE_IN_NAME).to_string();
+    match escaped.strip_prefix('.') {
+        Some(rest) => format!("%2E{rest}"),
+        None => escaped,
+    }
+}
+
+fn block_cidr(file_name: &str) -> Option<IpNet> {
+    let (address, prefix) = file_name.strip_suffix(".block")?.split_once('_')?;
+    let cidr = IpNet::new(address.parse().ok()?, prefix.parse().ok()?).ok()?;
+    is_block(cidr).then_some(cidr)
+}
+
+/// A missing folder is an empty one.
+pub(super) fn names_in(folder: &Path) -> Result<Vec<OsString>> {
+    let entries = if_exists(fs::read_dir(folder)).doing("list", folder)?;
+    let names = entries
+        .into_iter()
+        .flatten()
+        .map(|entry| Ok(entry?.file_name()));
+    Ok(names.collect::<io::Result<_>>().doing("list", folder)?)
+}
+
+/// Reads until the buffer is full or the file ends.
+fn fill(file: &mut File, buffer: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match file.read(&mut buffer[filled..])? {
+            0 => break,
+            count => filled += count,
+        }
+    }
+    Ok(filled)
+}

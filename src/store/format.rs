@@ -1,0 +1,261 @@
+//! The lines of a block file, as docs/state-format.md describes them.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use xxhash_rust::xxh64::xxh64;
+
+use crate::address::Address;
+use crate::allocate::{
+    Attachment, BlockId, Boot, ClaimRef, Header, Holder, Lease, Moment, Netns, Pod, Record, Tenure,
+};
+
+pub const VERSION: u64 = 1;
+/// One disk sector, so that a line is written whole or not at all.
+pub const LINE: usize = 512;
+/// What is left of a line after a space, the checksum and the newline.
+const BODY: usize = LINE - 10;
+const MAGIC: &str = "block-ipam format=";
+const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+
+pub type Line = [u8; LINE];
+
+fn escape(bytes: &[u8]) -> Cow<'_, str> {
+    percent_encode(bytes, UNSAFE).into()
+}
+
+fn unescape(word: &str) -> String {
+    percent_decode_str(word).decode_utf8_lossy().into_owned()
+}
+
+/// Seeded with the address, so that a line in the wrong place is damage too.
+fn checksum(body: &[u8], address: Address) -> u32 {
+    xxh64(body, address.offset_from(Address::LOWEST) as u64) as u32
+}
+
+fn seal(body: &str, address: Address) -> Line {
+    let mut line = [b' '; LINE];
+    let body = &body.as_bytes()[..body.len().min(BODY)];
+    line[..body.len()].copy_from_slice(body);
+    let end = format!("{:08x}\n", checksum(&line[..BODY], address));
+    line[BODY + 1..].copy_from_slice(end.as_bytes());
+    line
+}
+
+fn is_sealed(line: &Line, address: Address) -> bool {
+    let sum = str::from_utf8(&line[BODY + 1..LINE - 1]).ok();
+    sum.and_then(|sum| u32::from_str_radix(sum, 16).ok()) == Some(checksum(&line[..BODY], address))
+}
+
+fn body(line: &Line, address: Address) -> Option<&str> {
+    is_sealed(line, address).then(|| str::from_utf8(line[..BODY].trim_ascii_end()).ok())?
+}
+
+/// The value of `key=` among the words. Keys that a later release adds are passed over.
+fn value<'a>(body: &'a str, key: &str) -> Option<&'a str> {
+    body.split(' ')
+        .find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+}
+
+/// The format version that a file starts with, whatever follows.
+pub fn version(start: &[u8]) -> Option<u64> {
+    let rest = start.strip_prefix(MAGIC.as_bytes())?;
+    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    str::from_utf8(&rest[..digits]).ok()?.parse().ok()
+}
+
+pub fn encode_header(id: &BlockId, header: &Header) -> Line {
+    let claim = |tenure: &str, claim: &ClaimRef| {
+        let (uid, version) = (
+            escape(claim.uid.as_bytes()),
+            escape(claim.version.as_bytes()),
+        );
+        format!("{tenure} claim={uid} version={version}")
+    };
+    let tenure = match &header.tenure {
+        Tenure::Local => "local".to_owned(),
+        Tenure::Claimed(claimed) => claim("claimed", claimed),
+        Tenure::Returning(returning) => claim("returning", returning),
+    };
+    let (cidr, ledger, node) = (id.cidr, &header.ledger, escape(id.node.as_bytes()));
+    let body = format!("{MAGIC}{VERSION} ledger={ledger} tenure={tenure} cidr={cidr} node={node}");
+    seal(&body, id.span().last)
+}
+
+pub fn decode_header(id: &BlockId, line: &Line) -> Option<Header> {
+    let body = body(line, id.span().last).filter(|_| version(line) == Some(VERSION))?;
+    let claim = || {
+        Some(ClaimRef {
+            uid: unescape(value(body, "claim")?),
+            version: unescape(value(body, "version")?),
+        })
+    };
+    Some(Header {
+        ledger: value(body, "ledger")?.to_owned(),
+        tenure: match value(body, "tenure")? {
+            "local" => Tenure::Local,
+            "claimed" => Tenure::Claimed(claim()?),
+            "returning" => Tenure::Returning(claim()?),
+            _ => return None,
+        },
+    })
+}
+
+/// Where a record's holder starts: after its state, boot and time, which have fixed widths.
+const HOLDER: usize = 7 + 17 + 17;
+
+pub fn encode_record(address: Address, record: &Record) -> Line {
+    let start = |state: &str, at: &Moment, holder: &str, ifname: &str| {
+        let ifname = escape(ifname.as_bytes());
+        format!(
+            "{state} {:016x} {:016x} {holder} {address} if={ifname}",
+            at.boot.0, at.micros
+        )
+    };
+    let body = match record {
+        Record::Unused => format!("unused {address}"),
+        Record::Released { at, by: None } => start("vacant", at, "-", ""),
+        Record::Released { at, by: Some(by) } => start("vacant", at, &by.container, &by.ifname),
+        Record::Leased(lease) => {
+            let state = if lease.persistent { "pinned" } else { "leased" };
+            let (holder, ifname) = match &lease.holder {
+                Holder::Attachment(by) => (by.container.as_str(), by.ifname.as_str()),
+                Holder::Found => ("(found)", ""),
+                Holder::SetAside => ("(set-aside)", ""),
+            };
+            with_details(start(state, &lease.since, holder, ifname), lease)
+        }
+    };
+    seal(&body, address)
+}
+
+/// Adds what fits: a netns whole or not at all, the pod's fields cut short if need be.
+fn with_details(mut body: String, lease: &Lease) -> String {
+    let netns = lease.netns.as_ref().map(|netns| {
+        let path = escape(netns.path.as_os_str().as_bytes());
+        format!(
+            " netns={path} inode={} mnt={}",
+            netns.inode, netns.seen_from
+        )
+    });
+    let prefix = lease.prefix.map(|prefix| format!(" prefix={prefix}"));
+    let gateway = lease.gateway.map(|gateway| format!(" gw={gateway}"));
+    for detail in [prefix, gateway, netns].into_iter().flatten() {
+        if body.len() + detail.len() <= BODY {
+            body += &detail;
+        }
+    }
+    let Pod {
+        namespace,
+        name,
+        uid,
+    } = &lease.pod;
+    for (key, text) in [(" uid=", uid), (" ns=", namespace), (" pod=", name)] {
+        let room = BODY.saturating_sub(body.len() + key.len());
+        let mut text = &text[..text.floor_char_boundary(room)];
+        while escape(text.as_bytes()).len() > room {
+            text = &text[..text.floor_char_boundary(text.len() - 1)];
+        }
+        if !text.is_empty() {
+            body += key;
+            body += &escape(text.as_bytes());
+        }
+    }
+    body
+}
+
+fn moment(line: &Line) -> Option<Moment> {
+    let number = |at: usize| u64::from_str_radix(str::from_utf8(&line[at..at + 16]).ok()?, 16).ok();
+    Some(Moment {
+        boot: Boot(number(7)?),
+        micros: number(24)?,
+    })
+}
+
+pub fn decode_record(address: Address, line: &Line) -> Option<Record> {
+    if line.starts_with(b"unused ") {
+        return is_sealed(line, address).then_some(Record::Unused);
+    }
+    let (holder, rest) = body(line, address)?.get(HOLDER..)?.split_once(' ')?;
+    let text = |key| value(rest, key).map(unescape).unwrap_or_default();
+    let attachment = || Attachment {
+        container: holder.to_owned(),
+        ifname: text("if"),
+    };
+    let netns = || {
+        let path = percent_decode_str(value(rest, "netns")?).collect();
+        Some(Netns {
+            path: OsString::from_vec(path).into(),
+            inode: value(rest, "inode")?.parse().ok()?,
+            seen_from: value(rest, "mnt")?.parse().ok()?,
+        })
+    };
+    let since = moment(line)?;
+    Some(match &line[..7] {
+        b"vacant " => Record::Released {
+            at: since,
+            by: (holder != "-").then(attachment),
+        },
+        state @ (b"leased " | b"pinned ") => Record::Leased(Lease {
+            holder: match holder {
+                "(found)" => Holder::Found,
+                "(set-aside)" => Holder::SetAside,
+                _ => Holder::Attachment(attachment()),
+            },
+            since,
+            persistent: state == b"pinned ",
+            prefix: value(rest, "prefix").and_then(|prefix| prefix.parse().ok()),
+            gateway: value(rest, "gw").and_then(|gateway| gateway.parse().ok()),
+            netns: netns(),
+            pod: Pod {
+                namespace: text("ns"),
+                name: text("pod"),
+                uid: text("uid"),
+            },
+        }),
+        _ => return None,
+    })
+}
+
+/// Sorts lines by their first bytes, so that a call decodes only the few that concern it.
+pub struct Sieve {
+    held_this_boot: [u8; 24],
+    container: Option<Vec<u8>>,
+}
+
+pub enum Glance {
+    /// Somebody else's, or damaged; either way not free.
+    Held,
+    /// Released by somebody else, and intact.
+    Released(Moment),
+    Decode,
+}
+
+impl Sieve {
+    pub fn new(boot: Boot, container: Option<&str>) -> Sieve {
+        let mut held_this_boot = [0; 24];
+        held_this_boot.copy_from_slice(format!("leased {:016x} ", boot.0).as_bytes());
+        Sieve {
+            held_this_boot,
+            container: container.map(|id| [id.as_bytes(), b" "].concat()),
+        }
+    }
+
+    pub fn glance(&self, address: Address, line: &Line) -> Glance {
+        if self
+            .container
+            .as_ref()
+            .is_some_and(|id| line[HOLDER..].starts_with(id))
+        {
+            Glance::Decode
+        } else if line.starts_with(&self.held_this_boot) || line.starts_with(b"pinned ") {
+            Glance::Held
+        } else if line.starts_with(b"vacant ") && is_sealed(line, address) {
+            moment(line).map_or(Glance::Decode, Glance::Released)
+        } else {
+            Glance::Decode
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! host-local's folder for a network: one file per address, holding `<container ID>\r\n<interface>`.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::PathBuf;
+
+use super::blocks::names_in;
+use super::{LOCK_TIMEOUT, Lock, Result, private_file};
+use crate::address::Address;
+use crate::allocate::Attachment;
+use crate::config::{Locator, is_identifier};
+use crate::host::{Doing, if_exists};
+
+const LAST_RESERVED: &str = "last_reserved_ip";
+
+pub struct HostLocalFolder {
+    path: PathBuf,
+    _lock: Option<Lock>,
+}
+
+impl HostLocalFolder {
+    /// The folder as it is, for reading without holding anyone up.
+    pub fn unlocked(locator: &Locator) -> HostLocalFolder {
+        HostLocalFolder {
+            path: locator.host_local_folder(),
+            _lock: None,
+        }
+    }
+
+    /// Takes host-local's lock, unless it is the file that `ours` already holds.
+    pub fn locked(self, ours: &Lock) -> Result<HostLocalFolder> {
+        let path = self.path.join("lock");
+        Ok(HostLocalFolder {
+            _lock: (!ours.is(&path))
+                .then(|| Lock::take(&path, LOCK_TIMEOUT))
+                .transpose()?,
+            ..self
+        })
+    }
+
+    /// Whether host-local keeps state here. In a folder shared with us, `lock` proves nothing.
+    pub fn has_state(&self, locator: &Locator) -> Result<bool> {
+        if self.path != locator.folder() {
+            return Ok(self.path.is_dir());
+        }
+        let names = names_in(&self.path)?;
+        let mut names = names.iter().filter_map(|name| name.to_str());
+        Ok(names.any(|name| name.starts_with(LAST_RESERVED) || name.parse::<Address>().is_ok()))
+    }
+
+    /// Each lease file, with its holder unless a crash left it unreadable.
+    pub fn leases(&self) -> Result<Vec<(Address, Option<Attachment>)>> {
+        let mut leases = Vec::new();
+        let mut buffer = [0; 512];
+        for name in names_in(&self.path)? {
+            let Some(address) = name.to_str().and_then(|name| name.parse().ok()) else {
+                continue;
+            };
+            let path = self.path.join(name);
+            let read = File::open(&path).and_then(|mut file| file.read(&mut buffer));
+            if let Some(length) = if_exists(read).doing("read", &path)? {
+                leases.push((address, holder(&buffer[..length])));
+            }
+        }
+        Ok(leases)
+    }
+
+    /// With no holder the file is empty, which keeps host-local off the address all the same.
+    pub fn write(&self, address: Address, holder: Option<&Attachment>) -> Result<()> {
+        let text = holder.map(|by| [&*by.container, "\r\n", &by.ifname].concat());
+        self.overwrite(&address.to_string(), text.unwrap_or_default().trim_end())
+    }
+
+    /// Records where host-local's round robin stands in a range set.
+    pub fn write_last_reserved(&self, set: usize, address: Address) -> Result<()> {
+        self.overwrite(&format!("{LAST_RESERVED}.{set}"), &address.to_string())
+    }
+
+    /// Not by truncating first, which makes ext4 flush the file when it is closed.
+    fn overwrite(&self, name: &str, text: &str) -> Result<()> {
+        let path = self.path.join(name);
+        let written = private_file().open(&path).and_then(|mut file| {
+            let old = file.metadata()?.len();
+            file.write_all(text.as_bytes())?;
+            if old > text.len() as u64 {
+                file.set_len(text.len() as u64)
+            } else {
+                Ok(())
+            }
+        });
+        Ok(written.doing("write", &path)?)
+    }
+
+    /// Leaves the file alone if host-local has since given the address to somebody else.
+    pub fn remove(&self, address: Address, of: Option<&Attachment>) -> Result<()> {
+        let path = self.path.join(address.to_string());
+        let bytes = if_exists(fs::read(&path)).doing("read", &path)?;
+        if bytes.is_some_and(|bytes| holder(&bytes).is_none_or(|holder| Some(&holder) == of)) {
+            if_exists(fs::remove_file(&path)).doing("remove", &path)?;
+        }
+        Ok(())
+    }
+}
+
+fn holder(bytes: &[u8]) -> Option<Attachment> {
+    let mut words = str::from_utf8(bytes).ok()?.split_ascii_whitespace();
+    let container = words.next().filter(|id| is_identifier(id))?;
+    let ifname = words.next().unwrap_or_default();
+    (ifname.len() < 16).then(|| Attachment {
+        container: container.to_owned(),
+        ifname: ifname.to_owned(),
+    })
+}

@@ -1,0 +1,81 @@
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::SystemTime;
+
+use nix::fcntl::OFlag;
+use serde_json::{Value, json};
+
+use super::private_file;
+use crate::config::Locator;
+
+/// What a call has to tell: lines for `logFile`, and warnings for standard error. Both are written
+/// when it is dropped, so that no lock is held while a slow reader is waited for.
+pub struct Journal {
+    locator: Locator,
+    lines: RefCell<String>,
+    warnings: RefCell<String>,
+}
+
+impl Journal {
+    pub fn new(locator: &Locator) -> Journal {
+        Journal {
+            locator: locator.clone(),
+            lines: RefCell::default(),
+            warnings: RefCell::default(),
+        }
+    }
+
+    /// `facts` is an object, built only if there is a log.
+    pub fn log(&self, event: &str, facts: impl FnOnce() -> Value) {
+        if self.locator.log_file.is_some() {
+            let mut line = facts();
+            let time =
+                humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH));
+            line["time"] = json!(time.to_string());
+            line["network"] = json!(self.locator.name);
+            line["event"] = json!(event);
+            *self.lines.borrow_mut() += &format!("{line}\n");
+        }
+    }
+
+    pub fn warn(&self, warning: impl Display) {
+        let warning = warning.to_string();
+        *self.warnings.borrow_mut() += &format!("block-ipam: warning: {}\n", printable(&warning));
+        self.log("warning", || json!({ "msg": warning }));
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        let lines = self.lines.take();
+        if let Some(path) = self.locator.log_file.clone().filter(|_| !lines.is_empty()) {
+            let append = || {
+                path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+                let mut options = private_file();
+                options.append(true).custom_flags(OFlag::O_NONBLOCK.bits());
+                options.open(&path)?.write_all(lines.as_bytes())
+            };
+            if let Err(error) = append() {
+                self.warn(format_args!("cannot append to {path:?}: {error}"));
+            }
+        }
+        let _ = io::stderr().write_all(self.warnings.borrow().as_bytes());
+    }
+}
+
+/// Text that cannot move a terminal's cursor or change its direction of writing.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::new();
+    for letter in text.chars() {
+        match letter {
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                shown.extend(letter.escape_default())
+            }
+            _ if letter.is_control() => shown.extend(letter.escape_default()),
+            _ => shown.push(letter),
+        }
+    }
+    shown
+}

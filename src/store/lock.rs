@@ -1,0 +1,70 @@
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use fs2::FileExt;
+
+use super::{Result, StoreError, make_folder, private_file};
+use crate::host::{Doing, if_exists};
+
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// An exclusive `flock`, which the kernel releases however the process ends.
+pub struct Lock {
+    _file: File,
+    identity: (u64, u64),
+}
+
+impl Lock {
+    /// Creates the file and its folder if need be.
+    pub fn take(path: &Path, patience: Duration) -> Result<Lock> {
+        let start = Instant::now();
+        loop {
+            let left = patience.saturating_sub(start.elapsed());
+            let file = wait(open(path)?, left).doing("lock", path)?;
+            let file = file.ok_or_else(|| StoreError::LockTimeout {
+                path: path.to_owned(),
+                waited: patience,
+            })?;
+            // A lock file that was deleted while we waited excludes nobody.
+            let status = file.metadata().doing("lock", path)?;
+            if status.nlink() > 0 {
+                return Ok(Lock {
+                    _file: file,
+                    identity: (status.dev(), status.ino()),
+                });
+            }
+        }
+    }
+
+    /// Whether `path` names the file held; locking it a second time would wait for ever.
+    pub fn is(&self, path: &Path) -> bool {
+        path.metadata()
+            .is_ok_and(|status| (status.dev(), status.ino()) == self.identity)
+    }
+}
+
+fn open(path: &Path) -> Result<File> {
+    if let Some(file) = if_exists(private_file().open(path)).doing("open", path)? {
+        return Ok(file);
+    }
+    path.parent().map_or(Ok(()), make_folder)?;
+    Ok(private_file().open(path).doing("open", path)?)
+}
+
+/// `flock` has no timeout, and polling would starve callers in a burst, so a thread waits in the
+/// kernel's queue. If it gets the lock after we gave up, it drops it at once.
+fn wait(file: File, patience: Duration) -> io::Result<Option<File>> {
+    match file.try_lock_exclusive() {
+        Err(error) if error.kind() == fs2::lock_contended_error().kind() => {}
+        result => return result.map(|()| Some(file)),
+    }
+    let (sender, receiver) = mpsc::sync_channel(1);
+    thread::Builder::new().stack_size(64 << 10).spawn(move || {
+        let _ = sender.send(file.lock_exclusive().map(|()| file));
+    })?;
+    receiver.recv_timeout(patience).ok().transpose()
+}
