@@ -13,7 +13,9 @@ use std::{io, thread};
 use nix::errno::Errno;
 use nix::ifaddrs::getifaddrs;
 use nix::sched::{CloneFlags, setns};
+use nix::sys::statfs::{NSFS_MAGIC, statfs};
 
+use super::if_exists;
 use super::netns::{mount_namespace, namespace_inode};
 use crate::address::{Address, AddressSet};
 use crate::allocate::Netns;
@@ -49,14 +51,20 @@ impl Survey {
 struct Surveyor {
     survey: Survey,
     visited: BTreeSet<u64>,
+    /// Namespaces that some process has mounted where we may not go.
+    out_of_reach: BTreeSet<u64>,
     mount_namespaces: BTreeSet<PathBuf>,
+    /// The inodes of `net/dev` in `/proc`, which tell namespaces apart when nothing else may.
+    tables_read: BTreeSet<u64>,
 }
 
 impl Surveyor {
     fn run(mut self) -> io::Result<Survey> {
-        self.visited
-            .insert(fs::metadata("/proc/thread-self/ns/net")?.ino());
-        self.note_addresses(None)?;
+        let here = Path::new("/proc/thread-self");
+        // Entering the namespace that we are in shows whether we may enter any.
+        self.visit_link(&here.join("ns/net"))?;
+        self.tables_read
+            .insert(fs::metadata(here.join("net/dev"))?.ino());
         self.visit_mounts(Path::new("/proc/self"), mount_namespace())?;
         for entry in fs::read_dir("/proc")? {
             let entry = entry?;
@@ -68,26 +76,60 @@ impl Surveyor {
                 unless_vanished(self.visit_process(&entry.path()))?;
             }
         }
-        Ok(self.survey)
+        match self.out_of_reach.is_subset(&self.visited) {
+            true => Ok(self.survey),
+            false => Err(io::ErrorKind::PermissionDenied.into()),
+        }
     }
 
+    /// Even root may not inspect a process that has more capabilities or another security label.
+    /// Of such a process the addresses and mounts are public; only its open files stay unseen.
     fn visit_process(&mut self, process: &Path) -> io::Result<()> {
+        let mut closed = false;
         for thread in fs::read_dir(process.join("task"))? {
-            unless_vanished(self.visit_link(&thread?.path().join("ns/net")))?;
+            let thread = thread?.path();
+            unless_vanished(match self.visit_link(&thread.join("ns/net")) {
+                Err(error) if is_denied(&error) => {
+                    closed = true;
+                    self.read_tables(&thread.join("net"))
+                }
+                result => result,
+            })?;
         }
-        for descriptor in fs::read_dir(process.join("fd"))? {
-            unless_vanished(self.visit_link(&descriptor?.path()))?;
+        if !closed {
+            match self.visit_descriptors(process) {
+                // It has just begun to exit, or changed its credentials.
+                Err(error) if error.raw_os_error() == Some(Errno::EACCES as i32) => {}
+                result => result?,
+            }
         }
         self.visit_mounts(process, None)
+    }
+
+    fn visit_descriptors(&mut self, process: &Path) -> io::Result<()> {
+        fs::read_dir(process.join("fd"))?
+            .try_for_each(|descriptor| unless_vanished(self.visit_link(&descriptor?.path())))
+    }
+
+    fn read_tables(&mut self, net: &Path) -> io::Result<()> {
+        let identity = fs::metadata(net.join("dev"))?.ino();
+        if self.tables_read.contains(&identity) {
+            return Ok(());
+        }
+        let routes = fs::read_to_string(net.join("fib_trie"))?;
+        let ipv6 = if_exists(fs::read(net.join("if_inet6")))?.unwrap_or_default();
+        for address in local_routes(&routes).chain(listed_ipv6(&String::from_utf8_lossy(&ipv6))) {
+            self.survey.0.entry(address).or_default();
+        }
+        self.tables_read.insert(identity);
+        Ok(())
     }
 
     fn visit_link(&mut self, link: &Path) -> io::Result<()> {
         let target = fs::read_link(link)?;
         match target.to_str().unwrap_or_default() {
             // A file opened through a mount that has since been detached reads as "/".
-            "/" if nix::sys::statfs::statfs(link)?.filesystem_type()
-                == nix::sys::statfs::NSFS_MAGIC =>
-            {
+            "/" if statfs(link)?.filesystem_type() == NSFS_MAGIC => {
                 self.visit(link, fs::metadata(link)?.ino(), None)
             }
             name => match namespace_inode(name, "net") {
@@ -99,8 +141,11 @@ impl Surveyor {
 
     /// `seen_from` is given for our own mount namespace, whose paths are worth recording.
     fn visit_mounts(&mut self, process: &Path, seen_from: Option<u64>) -> io::Result<()> {
-        let namespace = fs::read_link(process.join("ns/mnt"))?;
-        if self.mount_namespaces.contains(&namespace) {
+        let namespace = fs::read_link(process.join("ns/mnt")).ok();
+        if namespace
+            .as_ref()
+            .is_some_and(|it| self.mount_namespaces.contains(it))
+        {
             return Ok(());
         }
         for line in fs::read(process.join("mountinfo"))?.split(|byte| *byte == b'\n') {
@@ -117,10 +162,13 @@ impl Surveyor {
                     inode,
                     seen_from,
                 });
-                unless_vanished(self.visit(&reached, inode, netns))?;
+                match unless_vanished(self.visit(&reached, inode, netns)) {
+                    Err(error) if is_denied(&error) => drop(self.out_of_reach.insert(inode)),
+                    result => result?,
+                }
             }
         }
-        self.mount_namespaces.insert(namespace);
+        self.mount_namespaces.extend(namespace);
         Ok(())
     }
 
@@ -151,6 +199,26 @@ impl Surveyor {
         }
         Ok(())
     }
+}
+
+/// The addresses in `fib_trie`, where each is a leaf followed by its routes.
+fn local_routes(trie: &str) -> impl Iterator<Item = Address> {
+    let leaves = trie
+        .split("|-- ")
+        .filter(|leaf| leaf.contains("/32 host LOCAL"));
+    leaves.filter_map(|leaf| leaf.lines().next()?.parse().ok())
+}
+
+/// The addresses in `if_inet6`, where each starts a line, in hexadecimal.
+fn listed_ipv6(table: &str) -> impl Iterator<Item = Address> {
+    let bits = table
+        .lines()
+        .filter_map(|line| u128::from_str_radix(line.get(..32)?, 16).ok());
+    bits.map(|bits| IpAddr::V6(bits.into()).into())
+}
+
+fn is_denied(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
 }
 
 /// Processes and mounts come and go while we look. `EINVAL` is what a zombie's `mountinfo` gives,
