@@ -1,3 +1,100 @@
+//! The operator's tool: one file per command, each with its `Args` and its `run`.
+
+mod changes;
+mod check;
+mod completions;
+mod configs;
+mod gc;
+mod man;
+mod metrics;
+mod output;
+mod plan;
+mod release;
+#[path = "../network/report/mod.rs"]
+mod report;
+mod show;
+mod validate;
+
+use clap::{Parser, Subcommand};
+
+/// Errors end here as text for a person, so their types no longer matter.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// A command's exit status.
+#[derive(Clone, Copy, PartialEq)]
+enum Status {
+    Fine = 0,
+    /// Findings, or a failure that has been reported.
+    Trouble = 1,
+    Usage = 2,
+}
+
+impl Status {
+    fn fine_if(fine: bool) -> Status {
+        if fine { Status::Fine } else { Status::Trouble }
+    }
+}
+
+/// Lease pod addresses from per-node blocks
+///
+/// Called with no arguments and CNI_COMMAND set, block-ipam is a CNI IPAM plugin. Otherwise it is
+/// the tool that shows, audits and repairs what the plugin keeps.
+#[derive(Parser)]
+#[command(
+    name = "block-ipam",
+    bin_name = "block-ipam",
+    version,
+    max_term_width = 100,
+    after_help = "Exit status: 0 fine, 1 findings or failure, 2 usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Show(show::Args),
+    Validate(validate::Args),
+    Plan(plan::Args),
+    Check(check::Args),
+    Gc(gc::Args),
+    Release(release::Args),
+    Metrics(metrics::Args),
+    Completions(completions::Args),
+    Man(man::Args),
+}
+
+impl Command {
+    fn run(self) -> Result<Status> {
+        match self {
+            Command::Show(args) => show::run(args),
+            Command::Validate(args) => validate::run(args),
+            Command::Plan(args) => plan::run(args),
+            Command::Check(args) => check::run(args),
+            Command::Gc(args) => gc::run(args),
+            Command::Release(args) => release::run(args),
+            Command::Metrics(args) => metrics::run(args),
+            Command::Completions(args) => completions::run(args),
+            Command::Man(args) => man::run(args),
+        }
+    }
+}
+
+/// Runs the command that the process's arguments name, and gives its exit status.
 pub fn run() -> u8 {
-    2
+    let result = match Cli::try_parse() {
+        Ok(cli) => cli.command.run(),
+        Err(message) => {
+            let _ = message.print();
+            Ok(match message.use_stderr() {
+                true => Status::Usage,
+                false => Status::Fine,
+            })
+        }
+    };
+    result.unwrap_or_else(|error| {
+        output::complain(error);
+        Status::Trouble
+    }) as u8
 }

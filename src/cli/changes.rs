@@ -1,0 +1,68 @@
+//! What `gc` and `release` did, as both print it.
+
+use serde::Serialize;
+
+use super::output::{PLAIN, Page, TITLE, counted};
+use crate::network::{Changes, Network};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Changed {
+    pub name: String,
+    dry_run: bool,
+    #[serde(flatten)]
+    pub changes: Changes,
+}
+
+impl Changed {
+    pub fn new(network: &Network, dry_run: bool, changes: Changes) -> Changed {
+        let name = network.config.locator.name.clone();
+        Changed {
+            name,
+            dry_run,
+            changes,
+        }
+    }
+
+    pub fn write(page: &mut Page, changed: &Changed) {
+        let Changes {
+            freed,
+            returned,
+            repaired,
+        } = &changed.changes;
+        let verb = |done, planned| if changed.dry_run { planned } else { done };
+        let deeds = [
+            (verb("freed", "would free"), freed.len(), "lease"),
+            (verb("returned", "would return"), returned.len(), "block"),
+            (verb("repaired", "would repair"), repaired.len(), "block"),
+        ];
+        let deeds = deeds.into_iter().filter(|(_, count, _)| *count > 0);
+        let deeds =
+            deeds.map(|(verb, count, noun)| format!("{verb} {}", counted(count as u128, noun)));
+        let summary = deeds.reduce(|all, deed| all + ", " + &deed);
+        let summary = summary.as_deref().unwrap_or("nothing to do");
+        page.line(TITLE, format_args!("Network {}: {summary}", changed.name));
+
+        let leases = freed.iter().map(|lease| {
+            (
+                PLAIN,
+                [
+                    lease.address.to_string(),
+                    lease.holder.clone(),
+                    lease.reason.to_string(),
+                ],
+            )
+        });
+        page.table(["ADDRESS", "HOLDER", "REASON"], leases);
+        let returned = returned
+            .iter()
+            .map(|cidr| (cidr, verb("returned", "would be returned")));
+        let repaired = repaired
+            .iter()
+            .map(|cidr| (cidr, verb("repaired", "would be repaired")));
+        let blocks = returned
+            .chain(repaired)
+            .map(|(cidr, deed)| (PLAIN, [cidr.to_string(), deed.into()]));
+        page.table(["BLOCK", "CHANGE"], blocks);
+    }
+}

@@ -1,0 +1,79 @@
+use serde::Serialize;
+
+use super::configs::Configs;
+use super::output::{BAD, GOOD, Output, PLAIN, Page, counted, warn};
+use super::{Result, Status};
+use crate::cli::report::{Finding, Report};
+
+/// Audit the state and the ledger
+///
+/// Looks for damage, missing blocks, overlap, dead leases, addresses set aside, and leases outside
+/// the configuration or the node's claims. Takes no lock and changes nothing. Exits with 1 if it
+/// finds any.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  block-ipam check
+  block-ipam check --output json | jq -r '.networks[].findings[].kind'")]
+pub struct Args {
+    #[command(flatten)]
+    configs: Configs,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Audit {
+    name: String,
+    cluster_wide: bool,
+    blocks_checked: u128,
+    leases_checked: u128,
+    findings: Vec<Finding>,
+    warnings: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let audits = args.configs.networks().visit(|network| {
+        let report = Report::take(network)?;
+        report.warnings.iter().for_each(warn);
+        Ok(Audit {
+            name: report.name,
+            cluster_wide: report.cluster_wide,
+            blocks_checked: report.blocks.len() as u128,
+            leases_checked: report.leases.len() as u128,
+            findings: report.findings,
+            warnings: report.warnings,
+        })
+    });
+    args.output.networks(&audits.items, write)?;
+    let clean = audits.items.iter().all(|audit| audit.findings.is_empty());
+    Ok(Status::fine_if(clean && audits.is_whole()))
+}
+
+fn write(page: &mut Page, audit: &Audit) {
+    let (style, verdict) = match audit.findings.len() {
+        0 => (GOOD, "no findings".into()),
+        count => (BAD, counted(count as u128, "finding")),
+    };
+    let blocks = counted(audit.blocks_checked, "block");
+    let leases = counted(audit.leases_checked, "lease");
+    page.line(
+        style,
+        format_args!("Network {}: {verdict} in {blocks} and {leases}", audit.name),
+    );
+    for alike in audit.findings.chunk_by(|one, next| one.kind == next.kind) {
+        let rows = alike.iter().map(|finding| {
+            (
+                PLAIN,
+                [
+                    finding.kind.to_string(),
+                    finding.subject.clone(),
+                    finding.detail.clone(),
+                ],
+            )
+        });
+        page.table(["FINDING", "SUBJECT", "DETAIL"], rows);
+        page.line(GOOD, format_args!("Remedy: {}", alike[0].remedy));
+    }
+}

@@ -1,0 +1,259 @@
+//! Finds the networks that a command is about, in the files that runtimes read.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::Result;
+use super::output::{complain, warn};
+use crate::config::{Config, Field, Json, Locator, MAX_BYTES};
+use crate::host::Doing;
+use crate::network::Network;
+use crate::store::{Journal, Store};
+
+const DEFAULT_FOLDER: &str = "/etc/cni/net.d";
+const EXTENSIONS: [&str; 3] = ["conf", "conflist", "json"];
+const OWN_TYPE: &str = "block-ipam";
+/// The plugins whose name the executable may have been given.
+const BORROWED_TYPES: [&str; 2] = ["host-local", "calico-ipam"];
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(clap::Args)]
+pub struct Configs {
+    /// A .conf or .conflist file, or a folder of them; may be repeated
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FOLDER)]
+    config: Vec<PathBuf>,
+
+    /// Only the network of this name
+    #[arg(long, value_name = "NAME")]
+    network: Option<String>,
+}
+
+/// One `ipam` section, as the plugin would be given it.
+pub struct Loaded {
+    pub file: PathBuf,
+    pub config: Config,
+    pub cni_version: Option<String>,
+    /// The runtime may pass ranges that the file does not show.
+    pub runtime_ranges: bool,
+}
+
+/// What could be had. A failure is reported as it happens and hides no other network.
+pub struct Gathered<T> {
+    pub items: Vec<T>,
+    pub failures: usize,
+}
+
+impl<T> Gathered<T> {
+    pub fn is_whole(&self) -> bool {
+        self.failures == 0
+    }
+
+    fn keep(&mut self, file: &Path, result: Result<T>) {
+        match result {
+            Ok(item) => self.items.push(item),
+            Err(error) => {
+                complain(format_args!("{}: {error}", file.display()));
+                self.failures += 1;
+            }
+        }
+    }
+
+    fn none(failures: usize) -> Gathered<T> {
+        Gathered {
+            items: Vec::new(),
+            failures,
+        }
+    }
+}
+
+impl Gathered<Loaded> {
+    pub fn try_map<T>(&self, mut work: impl FnMut(&Loaded) -> Result<T>) -> Gathered<T> {
+        let mut done = Gathered::none(self.failures);
+        for loaded in &self.items {
+            done.keep(&loaded.file, work(loaded));
+        }
+        done
+    }
+
+    /// Opens each network for `work`.
+    pub fn visit<T>(&self, mut work: impl FnMut(&Network) -> Result<T>) -> Gathered<T> {
+        self.try_map(|loaded| loaded.open(&mut work))
+    }
+}
+
+impl Loaded {
+    pub fn open<T>(&self, work: impl FnOnce(&Network) -> Result<T>) -> Result<T> {
+        let journal = Journal::new(&self.config.locator);
+        work(&Network::open(&self.config, &journal)?)
+    }
+}
+
+impl Configs {
+    /// Every section that uses this plugin. Finding none is a failure.
+    pub fn sections(&self) -> Gathered<Loaded> {
+        let mut all = Gathered::none(0);
+        for path in &self.config {
+            let named = !path.is_dir();
+            let files = if named {
+                Ok(vec![path.clone()])
+            } else {
+                files_in(path)
+            };
+            let files = files.unwrap_or_else(|error| {
+                all.keep(path, Err(error));
+                Vec::new()
+            });
+            for file in files {
+                let sections = self
+                    .read(&file, named)
+                    .unwrap_or_else(|error| vec![Err(error)]);
+                sections
+                    .into_iter()
+                    .for_each(|section| all.keep(&file, section));
+            }
+        }
+        if all.items.is_empty() && all.is_whole() {
+            let called = self
+                .network
+                .as_ref()
+                .map(|name| format!(" called {name:?}"));
+            complain(format_args!(
+                "no network{} in {:?} uses block-ipam; name its file with --config",
+                called.unwrap_or_default(),
+                self.config
+            ));
+            all.failures += 1;
+        }
+        all
+    }
+
+    /// One section for each network: as for runtimes, the first of its name.
+    pub fn networks(&self) -> Gathered<Loaded> {
+        let sections = self.sections();
+        let mut networks = Gathered::<Loaded>::none(sections.failures);
+        for section in sections.items {
+            let name = &section.config.locator.name;
+            match networks
+                .items
+                .iter()
+                .find(|first| first.config.locator.name == *name)
+            {
+                Some(first) => warn(format_args!(
+                    "{:?} configures network {name:?} again; the first, in {:?}, is used",
+                    section.file, first.file
+                )),
+                None => networks.items.push(section),
+            }
+        }
+        networks
+    }
+
+    /// A file that was `named` must be for us. One found in a folder may be another plugin's.
+    fn read(&self, file: &Path, named: bool) -> Result<Vec<Result<Loaded>>> {
+        let mut bytes = Vec::new();
+        File::open(file)?
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
+        let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
+        let json = match Json::parse(text) {
+            Err(error) if !named && !String::from_utf8_lossy(text).contains(OWN_TYPE) => {
+                warn(format_args!("{} is passed over: {error}", file.display()));
+                return Ok(Vec::new());
+            }
+            json => json?,
+        };
+        let plugins = plugins_of(&json)?;
+        let roots = plugins
+            .iter()
+            .map(Field::root)
+            .collect::<std::result::Result<Vec<_>, _>>()?;
+        let mut ours: Vec<_> = roots.iter().filter(|root| is_ours(root, named)).collect();
+        if ours.is_empty() && named {
+            let types = format!("{OWN_TYPE}, {}", BORROWED_TYPES.join(" or "));
+            return Err(
+                format!("no plugin has an \"ipam\" section whose \"type\" is {types}").into(),
+            );
+        }
+        if let Some(wanted) = &self.network {
+            ours.retain(|root| text_of(root, "name") == Some(wanted));
+        }
+        if !ours.is_empty() && text.len() < bytes.len() {
+            warn(format_args!(
+                "{} starts with a byte order mark, which container runtimes refuse; save it as \
+                 UTF-8 without one",
+                file.display()
+            ));
+        }
+        Ok(ours.into_iter().map(|root| load(file, root)).collect())
+    }
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry.doing("list", folder)?.path();
+        if EXTENSIONS
+            .iter()
+            .any(|end| path.extension() == Some(end.as_ref()))
+            && path.is_file()
+        {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// What each plugin with an `ipam` section would get on its standard input: a list gives its own
+/// name and version to all.
+fn plugins_of<'a>(json: &'a Json<'a>) -> Result<Vec<Json<'a>>> {
+    const INHERITED: [&str; 2] = ["name", "cniVersion"];
+    let root = Field::root(json)?;
+    let Some(list) = root.get("plugins") else {
+        return Ok(vec![json.clone()]);
+    };
+    let mut plugins = Vec::new();
+    for plugin in list.items() {
+        let (Json::List(_), Json::Object(members)) = (list.json, plugin.json) else {
+            return Err(list.invalid("must be a list of objects").into());
+        };
+        if plugin.get("ipam").is_none() {
+            continue;
+        }
+        let mut members = members.clone();
+        for key in INHERITED {
+            members.retain(|(own, _)| !own.eq_ignore_ascii_case(key));
+            let value = root.optional(key, Field::text)?;
+            members.extend(value.map(|text| (key.into(), Json::Text(text.into()))));
+        }
+        plugins.push(Json::Object(members));
+    }
+    Ok(plugins)
+}
+
+fn text_of<'a>(object: &Field<'a>, key: &str) -> Option<&'a str> {
+    object.get(key)?.text().ok()
+}
+
+/// Under a borrowed name, only our state shows that the plugin is ours and not the original.
+fn is_ours(root: &Field, named: bool) -> bool {
+    let has_state = || {
+        let store = Locator::read(root).map(|locator| Store::at(locator.folder()));
+        store.is_ok_and(|store| store.list().is_ok_and(|blocks| !blocks.is_empty()))
+    };
+    let kind = root.get("ipam").and_then(|ipam| text_of(&ipam, "type"));
+    kind.is_some_and(|kind| {
+        kind == OWN_TYPE || (BORROWED_TYPES.contains(&kind) && (named || has_state()))
+    })
+}
+
+fn load(file: &Path, root: &Field) -> Result<Loaded> {
+    let capability = root.get("capabilities").and_then(|all| all.get("ipRanges"));
+    Ok(Loaded {
+        file: file.to_owned(),
+        config: Config::read(root)?,
+        cni_version: root.optional("cniVersion", Field::string)?,
+        runtime_ranges: capability.is_some_and(|field| matches!(field.boolean(), Ok(true))),
+    })
+}

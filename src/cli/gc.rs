@@ -1,0 +1,133 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::changes::Changed;
+use super::configs::Configs;
+use super::output::{Output, PLAIN, Page, TITLE, counted, warn};
+use super::{Result, Status};
+use crate::config::Access;
+use crate::ledger::Collected;
+
+/// How long a node that cannot reach the API goes on leasing from its blocks.
+const SAFE_GRACE: Duration = Duration::from_secs(3600);
+/// Enough for a request per claim after many nodes have gone; the next run does the rest.
+const API_TIME: Duration = Duration::from_secs(300);
+
+/// Free dead leases and spare blocks
+///
+/// Frees the leases whose network namespace is provably gone, repairs damaged blocks, and returns
+/// spare blocks to the ledger. Run it as root in the container runtime's mount namespace: from any
+/// other, every lease counts as alive.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  block-ipam gc --dry-run
+  block-ipam gc
+  block-ipam gc --nodes --kubeconfig /etc/kubernetes/admin.conf")]
+pub struct Args {
+    /// Instead, mark the claims of nodes that are gone, and free those marked for the grace period
+    #[arg(long)]
+    nodes: bool,
+
+    /// How long a claim stays marked before it is freed, such as 90m or 2h
+    #[arg(long, value_name = "TIME", requires = "nodes", default_value = "1h")]
+    grace: humantime::Duration,
+
+    /// Credentials that may list Nodes, in place of the network's own
+    #[arg(long, value_name = "FILE", requires = "nodes")]
+    kubeconfig: Option<PathBuf>,
+
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    configs: Configs,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    if args.nodes {
+        return collect_nodes(args);
+    }
+    let done = args.configs.networks().visit(|network| {
+        Ok(Changed::new(
+            network,
+            args.dry_run,
+            network.gc(args.dry_run)?,
+        ))
+    });
+    args.output.networks(&done.items, Changed::write)?;
+    Ok(Status::fine_if(done.is_whole()))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Swept {
+    name: String,
+    dry_run: bool,
+    claims: Vec<Collected>,
+}
+
+fn collect_nodes(args: Args) -> Result<Status> {
+    if *args.grace < SAFE_GRACE {
+        warn(
+            "with a grace under 1h, a node that is cut off but running may still lease from a freed block",
+        );
+    }
+    let mut networks = args.configs.networks();
+    networks
+        .items
+        .retain(|loaded| loaded.config.source.is_remote());
+    if networks.items.is_empty() && networks.is_whole() {
+        return Err("--nodes needs a network with the kubernetes or calico ledger".into());
+    }
+    if let Some(path) = &args.kubeconfig {
+        for loaded in &mut networks.items {
+            loaded.config.access = Some(Access::kubeconfig(path.clone()));
+        }
+    }
+    let swept = networks.visit(|network| {
+        network.allow(API_TIME);
+        let ledger = network
+            .ledger()
+            .ok_or("the network has no ledger in the cluster")?;
+        Ok(Swept {
+            name: network.config.locator.name.clone(),
+            dry_run: args.dry_run,
+            claims: ledger.collect_nodes(*args.grace, args.dry_run)?,
+        })
+    });
+    args.output.networks(&swept.items, write)?;
+    Ok(Status::fine_if(swept.is_whole()))
+}
+
+fn write(page: &mut Page, swept: &Swept) {
+    let summary = match swept.claims.len() {
+        0 => "no claim of a node that is gone".into(),
+        count => counted(count as u128, "claim") + " of nodes that are or were gone",
+    };
+    let dry = if swept.dry_run {
+        " (dry run: nothing was changed)"
+    } else {
+        ""
+    };
+    page.line(
+        TITLE,
+        format_args!("Network {}: {summary}{dry}", swept.name),
+    );
+    let rows = swept.claims.iter().map(|claim| {
+        (
+            PLAIN,
+            [
+                claim.cidr.to_string(),
+                claim.node.clone(),
+                claim.action.into(),
+            ],
+        )
+    });
+    page.table(["BLOCK", "NODE", "ACTION"], rows);
+}

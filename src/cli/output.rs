@@ -1,0 +1,167 @@
+//! What commands print: JSON or tables on standard output, complaints on standard error.
+
+use std::env;
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use clap::ValueEnum;
+use clap::builder::styling::{AnsiColor, Style};
+use comfy_table::{CellAlignment, presets};
+use serde::Serialize;
+
+use super::Result;
+use crate::store::printable;
+
+pub const PLAIN: Style = Style::new();
+pub const TITLE: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WORRYING: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl Output {
+    /// Prints `value` as JSON, or the page that `text` writes.
+    pub fn print(&self, value: &impl Serialize, text: impl FnOnce(&mut Page)) -> Result<()> {
+        match self.output {
+            Format::Json => print(serde_json::to_string_pretty(value)? + "\n"),
+            Format::Text => {
+                let mut page = Page::new();
+                text(&mut page);
+                print(page.text)
+            }
+        }
+    }
+
+    /// Prints `{"networks": […]}`, or a paragraph for each.
+    pub fn networks<T: Serialize>(
+        &self,
+        networks: &[T],
+        text: impl Fn(&mut Page, &T),
+    ) -> Result<()> {
+        #[derive(Serialize)]
+        struct All<'a, T> {
+            networks: &'a [T],
+        }
+        self.print(&All { networks }, |page| {
+            for network in networks {
+                page.gap();
+                text(page, network);
+            }
+        })
+    }
+}
+
+/// A reader that has seen enough, as `head` has, is no failure.
+pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {error}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn complain(problem: impl Display) {
+    let _ = writeln!(
+        io::stderr(),
+        "block-ipam: {}",
+        printable(&problem.to_string())
+    );
+}
+
+pub fn warn(warning: impl Display) {
+    complain(format_args!("warning: {warning}"));
+}
+
+/// Text for a person. Whatever goes in is made printable, so only styles can steer a terminal.
+pub struct Page {
+    text: String,
+    colour: bool,
+}
+
+impl Page {
+    fn new() -> Page {
+        let refused = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || env::var_os("TERM").is_some_and(|name| name == "dumb");
+        Page {
+            text: String::new(),
+            colour: io::stdout().is_terminal() && !refused,
+        }
+    }
+
+    pub fn line(&mut self, style: Style, line: impl Display) {
+        let style = if self.colour { style } else { PLAIN };
+        self.text += &format!("{style}{}{style:#}\n", printable(&line.to_string()));
+    }
+
+    /// An empty line, unless the page is empty or ends with one.
+    pub fn gap(&mut self) {
+        if !self.text.is_empty() && !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    /// Aligned columns, one line a row; nothing without rows. A title that starts with `>` is of a
+    /// column of numbers.
+    pub fn table<const N: usize>(
+        &mut self,
+        titles: [&str; N],
+        rows: impl IntoIterator<Item = (Style, [String; N])>,
+    ) {
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING);
+        table.set_header(titles.map(|title| title.trim_start_matches('>')));
+        let mut styles = vec![TITLE];
+        for (style, cells) in rows {
+            styles.push(style);
+            table.add_row(cells.map(|cell| printable(&cell)));
+        }
+        if table.is_empty() {
+            return;
+        }
+        for (column, title) in table.column_iter_mut().zip(titles) {
+            column.set_padding((0, 2));
+            if title.starts_with('>') {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        self.gap();
+        for (style, line) in styles.into_iter().zip(table.lines()) {
+            self.line(style, line.trim_end());
+        }
+    }
+}
+
+/// A count for a table. Those of IPv6 run to 39 digits, which nobody reads.
+pub fn figure(count: u128) -> String {
+    match count {
+        ..10_000_000_000 => count.to_string(),
+        _ => format!("{:.1e}", count as f64),
+    }
+}
+
+/// "1 lease", "2 leases".
+pub fn counted(count: u128, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        figure(count),
+        if count == 1 { "" } else { "s" }
+    )
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}

@@ -1,0 +1,121 @@
+use std::collections::BTreeSet;
+
+use clap::ArgGroup;
+
+use super::changes::Changed;
+use super::configs::{Configs, Gathered, Loaded};
+use super::output::Output;
+use super::{Result, Status};
+use crate::address::Span;
+use crate::cli::report;
+use crate::config::parse_cidr;
+use crate::network::Target;
+
+/// As many digits as `docker ps` shows; fewer would let a slip name somebody else.
+const SHORTEST_PREFIX: usize = 12;
+
+/// Free addresses by hand
+///
+/// A lease is freed only if its network namespace is provably gone, unless --force is given.
+/// Exits with 1 if there is nothing to free.
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("target").required(true), after_help = "Examples:
+  block-ipam release --ip 10.233.64.17
+  block-ipam release --ip 10.233.64.0/26 --dry-run
+  block-ipam release --container 3f2a9c1d07be4 --force")]
+pub struct Args {
+    /// An address, a CIDR, or a range written FIRST-LAST
+    #[arg(long, value_name = "ADDRESS", group = "target", value_parser = parse_span)]
+    ip: Option<Span>,
+
+    /// A container's ID, or at least its first 12 characters
+    #[arg(long, value_name = "ID", group = "target")]
+    container: Option<String>,
+
+    /// Also free leases that may be in use, at the risk of a duplicate address
+    #[arg(long)]
+    force: bool,
+
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    configs: Configs,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+/// `10.0.0.7/24`, pasted from `ip address`, must not be taken for all of `10.0.0.0/24`.
+fn parse_span(word: &str) -> std::result::Result<Span, String> {
+    match word.trim() {
+        cidr if cidr.contains('/') => parse_cidr(cidr)
+            .map(Span::from)
+            .map_err(|problem| problem + "; for one address, leave out the prefix length"),
+        span => span.parse::<Span>().map_err(|error| error.to_string()),
+    }
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let networks = args.configs.networks();
+    let (target, subject) = match args.ip {
+        Some(span) => (Target::Addresses(span), span.to_string()),
+        None => {
+            let id = whole_id(&networks, args.container.as_deref().unwrap_or_default())?;
+            (Target::Container(id.clone()), format!("container {id:?}"))
+        }
+    };
+    let release = |dry_run| {
+        let mut done = networks.visit(|network| {
+            Ok(Changed::new(
+                network,
+                dry_run,
+                network.release(&target, args.force, dry_run)?,
+            ))
+        });
+        done.items
+            .retain(|changed| !changed.changes.freed.is_empty());
+        done
+    };
+
+    // A rehearsal, so that a refusal in one network leaves the others as they were.
+    let mut done = release(true);
+    if !done.is_whole() {
+        return Ok(Status::Trouble);
+    }
+    if let (Some(_), [one, other, ..]) = (args.ip, &done.items[..]) {
+        let (one, other) = (&one.name, &other.name);
+        return Err(
+            format!("{subject} is held in both {one} and {other}; choose with --network").into(),
+        );
+    }
+    if !args.dry_run && !done.items.is_empty() {
+        done = release(false);
+    }
+    args.output.networks(&done.items, Changed::write)?;
+    if done.items.is_empty() && done.is_whole() {
+        return Err(format!("nothing to release: this host has no lease for {subject}").into());
+    }
+    Ok(Status::fine_if(done.is_whole()))
+}
+
+/// The one container whose ID is `given` or starts with it; else `given` itself.
+fn whole_id(networks: &Gathered<Loaded>, given: &str) -> Result<String> {
+    if given.len() < SHORTEST_PREFIX {
+        return Ok(given.to_owned());
+    }
+    let mut ids = BTreeSet::new();
+    for loaded in &networks.items {
+        let held = loaded.open(|network| Ok(report::containers(network)?))?;
+        ids.extend(held.into_iter().filter(|id| id.starts_with(given)));
+    }
+    if ids.len() > 1 && !ids.contains(given) {
+        return Err(format!(
+            "{} containers' IDs start with {given:?}; give more of it",
+            ids.len()
+        )
+        .into());
+    }
+    Ok(ids.pop_first().unwrap_or_else(|| given.to_owned()))
+}

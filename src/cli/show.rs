@@ -1,0 +1,298 @@
+use serde::Serialize;
+
+use super::configs::Configs;
+use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, figure, or_dash, warn};
+use super::{Result, Status};
+use crate::address::Address;
+use crate::cli::report::{BlockUsage, LeaseState, LeaseView, PoolUsage, Report, Standing};
+
+/// Show how full each pool is, and who holds what
+///
+/// Takes no lock and changes nothing. Leases are this host's; with a cluster's ledger, blocks are
+/// those of every node. JSON always has the pools, blocks and leases.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  block-ipam show
+  block-ipam show --blocks --leases
+  block-ipam show --ip 10.233.64.17
+  block-ipam show --output json | jq '.networks[].pools'")]
+pub struct Args {
+    /// List the blocks
+    #[arg(long)]
+    blocks: bool,
+
+    /// List the leases
+    #[arg(long)]
+    leases: bool,
+
+    /// Say what is known of one address; exit with 1 if no network has it
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    ip: Option<Address>,
+
+    #[command(flatten)]
+    configs: Configs,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+/// Takes an address as `ip address` and CNI results print it, too.
+fn parse_address(word: &str) -> std::result::Result<Address, &'static str> {
+    crate::config::parse_requested(word.trim()).ok_or("not an IPv4 or IPv6 address")
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let reports = args
+        .configs
+        .networks()
+        .visit(|network| Ok(Report::take(network)?));
+    reports
+        .items
+        .iter()
+        .flat_map(|report| &report.warnings)
+        .for_each(warn);
+    let whole = reports.is_whole();
+    let Some(address) = args.ip else {
+        args.output
+            .networks(&reports.items, |page, report| overview(page, report, &args))?;
+        return Ok(Status::fine_if(whole));
+    };
+    let lookups = reports
+        .items
+        .into_iter()
+        .filter_map(|report| Lookup::of(report, address));
+    let lookups: Vec<_> = lookups.collect();
+    args.output
+        .networks(&lookups, |page, lookup| lookup.write(page))?;
+    if lookups.is_empty() && whole {
+        return Err(format!("{address} is in no pool, range or block").into());
+    }
+    Ok(Status::fine_if(whole))
+}
+
+fn overview(page: &mut Page, report: &Report, args: &Args) {
+    let Report {
+        name, node, mode, ..
+    } = report;
+    let ledger = report
+        .ledger
+        .map(|ledger| format!(", {ledger} ledger"))
+        .unwrap_or_default();
+    page.line(
+        TITLE,
+        format_args!("Network {name} on {node}: {mode} mode{ledger}"),
+    );
+    pools(page, &report.pools);
+    if report.cluster_wide {
+        page.gap();
+        page.line(
+            PLAIN,
+            "USED counts this node's leases; BLOCKS and ▒ count every node's claims.",
+        );
+    }
+    // With no pool to show, as when the runtime passes the ranges, the blocks are all there is.
+    if args.blocks || report.pools.is_empty() {
+        blocks(page, &report.blocks);
+    }
+    if args.leases {
+        leases(page, &report.leases);
+    }
+}
+
+fn pools(page: &mut Page, pools: &[PoolUsage]) {
+    let titles = [
+        "POOL",
+        ">TOTAL",
+        ">USED",
+        ">FREE",
+        ">RESERVED",
+        ">EXCLUDED",
+        ">BLOCKS",
+        "USAGE",
+    ];
+    let rows = pools.iter().map(|pool| {
+        let style = match percent(pool.used, pool.total) {
+            100.. => BAD,
+            80.. => WORRYING,
+            _ => PLAIN,
+        };
+        let cells = [
+            pool.title.clone() + if pool.disabled { " disabled" } else { "" },
+            figure(pool.total),
+            figure(pool.used),
+            figure(pool.free),
+            figure(pool.reserved),
+            figure(pool.excluded),
+            format!("{} × /{}", pool.blocks, pool.block_size),
+            bar(pool.used, pool.claimed, pool.total),
+        ];
+        (style, cells)
+    });
+    page.table(titles, rows);
+}
+
+fn blocks(page: &mut Page, blocks: &[BlockUsage]) {
+    let rows = blocks.iter().map(|block| {
+        let counts = block.used.zip(block.free);
+        let cells = [
+            block.cidr.to_string(),
+            block.node.clone(),
+            block.state.to_string(),
+            or_dash(block.used),
+            or_dash(block.free),
+            counts
+                .map(|(used, free)| bar(used, 0, used + free))
+                .unwrap_or_default(),
+        ];
+        (
+            if block.state.is_sound() {
+                PLAIN
+            } else {
+                WORRYING
+            },
+            cells,
+        )
+    });
+    page.table(["BLOCK", "NODE", "STATE", ">USED", ">FREE", "USAGE"], rows);
+}
+
+fn leases(page: &mut Page, leases: &[LeaseView]) {
+    let rows = leases.iter().map(|lease| {
+        let cells = [
+            lease.address.to_string(),
+            or_dash(lease.pod()),
+            or_dash(lease.container_id.as_deref().map(short_id)),
+            or_dash(lease.ifname.as_ref()),
+            or_dash(lease.age_seconds.map(age)),
+            lease.state.to_string(),
+        ];
+        (
+            if lease.state == LeaseState::Leased {
+                PLAIN
+            } else {
+                WORRYING
+            },
+            cells,
+        )
+    });
+    page.table(
+        ["ADDRESS", "POD", "CONTAINER", "INTERFACE", ">AGE", "STATE"],
+        rows,
+    );
+}
+
+/// A runtime's 64 hex digits, cut as `crictl` cuts them.
+fn short_id(id: &str) -> &str {
+    let generated = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if generated { &id[..13] } else { id }
+}
+
+fn age(seconds: u64) -> String {
+    let (minutes, hours) = (seconds / 60, seconds / 3600);
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{minutes}m"),
+        3600..86_400 => format!("{hours}h{}m", minutes % 60),
+        _ => format!("{}d{}h", hours / 24, hours % 24),
+    }
+}
+
+/// Rounded down, so that only what is full reads 100.
+fn percent(part: u128, total: u128) -> u128 {
+    part.saturating_mul(100).checked_div(total).unwrap_or(100)
+}
+
+/// `█` is used, `▒` claimed and `░` neither. Any use shows, and only what is full looks full.
+fn bar(used: u128, claimed: u128, total: u128) -> String {
+    const WIDTH: usize = 20;
+    let cells = |part: u128| match part {
+        _ if part >= total => WIDTH,
+        0 => 0,
+        _ => ((part as f64 / total as f64 * WIDTH as f64) as usize).clamp(1, WIDTH - 1),
+    };
+    let (dark, grey) = (cells(used), cells(claimed.max(used)));
+    let shades = [
+        "█".repeat(dark),
+        "▒".repeat(grey - dark),
+        "░".repeat(WIDTH - grey),
+    ];
+    format!("{} {:>3}%", shades.concat(), percent(used, total))
+}
+
+/// A report cut down to one address.
+#[derive(Serialize)]
+struct Lookup {
+    address: Address,
+    status: Standing,
+    #[serde(flatten)]
+    report: Report,
+}
+
+impl Lookup {
+    fn of(mut report: Report, address: Address) -> Option<Lookup> {
+        let status = report.narrow(address)?;
+        Some(Lookup {
+            address,
+            status,
+            report,
+        })
+    }
+
+    fn write(&self, page: &mut Page) {
+        let Lookup {
+            address,
+            status,
+            report,
+        } = self;
+        page.line(
+            TITLE,
+            format_args!("{address} in network {}: {status}", report.name),
+        );
+        let mut fact = |name: &str, value: Option<String>| {
+            if let Some(value) = value {
+                page.line(PLAIN, format_args!("  {name:<11}{value}"));
+            }
+        };
+        for pool in &report.pools {
+            fact("Pool", Some(pool.title.clone()));
+        }
+        for BlockUsage {
+            cidr, node, state, ..
+        } in &report.blocks
+        {
+            fact("Block", Some(format!("{cidr} of node {node}, {state}")));
+        }
+        for lease in &report.leases {
+            fact(
+                "Lease",
+                Some(lease.state.to_string()).filter(|_| lease.state != LeaseState::Leased),
+            );
+            fact("Pod", lease.pod());
+            fact("Pod UID", lease.pod_uid.clone());
+            fact("Container", lease.container_id.clone());
+            fact("Interface", lease.ifname.clone());
+            fact("Netns", lease.netns.clone());
+            fact("Age", lease.age_seconds.map(age));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ages_show_their_two_largest_units() {
+        let ages = [59, 60, 3599, 3660, 86_399, 90_000].map(age);
+        assert_eq!(ages, ["59s", "1m", "59m", "1h1m", "23h59m", "1d1h"]);
+    }
+
+    #[test]
+    fn a_bar_is_empty_or_full_only_if_its_pool_is() {
+        assert_eq!(bar(0, 0, 1000), "░░░░░░░░░░░░░░░░░░░░   0%");
+        assert_eq!(bar(1, 64, 1 << 100), "█░░░░░░░░░░░░░░░░░░░   0%");
+        assert_eq!(bar(250, 500, 1000), "█████▒▒▒▒▒░░░░░░░░░░  25%");
+        assert_eq!(bar(999, 0, 1000), "███████████████████░  99%");
+        assert_eq!(bar(1000, 1000, 1000), "████████████████████ 100%");
+    }
+}

@@ -1,0 +1,288 @@
+//! Pools, blocks and leases, with their counts.
+
+use std::collections::BTreeSet;
+use std::slice;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::snapshot::{Holding, Origin};
+use super::{Evidence, words};
+use crate::address::{Address, AddressSet, Span};
+use crate::allocate::{Block, Holder, Tenure};
+use crate::config::Pool;
+use crate::network::Liveness;
+
+words! {
+    BlockState {
+        Active = "active",
+        /// Its leases stand, but today's configuration takes no new one from it.
+        Draining = "draining",
+        /// On its way back to the ledger.
+        Returning = "returning",
+        /// The cluster's ledger does not have it as this node's.
+        Unclaimed = "unclaimed",
+        Damaged = "damaged",
+        /// Known only from the ledger, as other nodes' blocks are.
+        Claimed = "claimed",
+    }
+}
+
+impl BlockState {
+    pub fn is_sound(self) -> bool {
+        !matches!(self, BlockState::Unclaimed | BlockState::Damaged)
+    }
+}
+
+words! {
+    LeaseState {
+        Leased = "leased",
+        /// Its netns is provably gone.
+        Dead = "dead",
+        /// Seen in use, with no record of by whom.
+        Found = "found",
+        /// Its record was lost and nothing could vouch for it.
+        SetAside = "set-aside",
+        /// Its record is unreadable.
+        Damaged = "damaged",
+        /// Only host-local's folder has it so far.
+        HostLocal = "host-local",
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolUsage {
+    #[serde(skip)]
+    pub title: String,
+    pub cidr: IpNet,
+    pub name: Option<String>,
+    pub range: Span,
+    pub block_size: u8,
+    pub disabled: bool,
+    /// `used` + `free`; reserved and excluded addresses are neither.
+    pub total: u128,
+    pub used: u128,
+    pub free: u128,
+    pub reserved: u128,
+    pub excluded: u128,
+    /// Of `total`, those in a block of any node that the report knows of.
+    pub claimed: u128,
+    /// Of `free`, those that this node can lease without a new claim.
+    pub available: u128,
+    pub blocks: usize,
+}
+
+#[derive(Serialize)]
+pub struct BlockUsage {
+    pub cidr: IpNet,
+    pub node: String,
+    pub state: BlockState,
+    /// `None` for a block that has no file on this host.
+    pub used: Option<u128>,
+    pub free: Option<u128>,
+    #[serde(skip)]
+    leasable: AddressSet,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeaseView {
+    pub address: Address,
+    pub container_id: Option<String>,
+    pub ifname: Option<String>,
+    pub pod_namespace: Option<String>,
+    pub pod_name: Option<String>,
+    pub pod_uid: Option<String>,
+    pub netns: Option<String>,
+    /// Unknown for a lease from an earlier boot.
+    pub age_seconds: Option<u64>,
+    pub persistent: bool,
+    pub state: LeaseState,
+    pub block: Option<IpNet>,
+    pub node: String,
+    #[serde(skip)]
+    pub holder: String,
+}
+
+impl LeaseView {
+    /// `namespace/name`.
+    pub fn pod(&self) -> Option<String> {
+        let name = self.pod_name.as_ref()?;
+        Some(match &self.pod_namespace {
+            Some(namespace) => format!("{namespace}/{name}"),
+            None => name.clone(),
+        })
+    }
+}
+
+impl Evidence<'_> {
+    pub(super) fn pools(&self, blocks: &[BlockUsage], leases: &[LeaseView]) -> Vec<PoolUsage> {
+        let held: AddressSet = leases.iter().map(|lease| lease.address).collect();
+        let claimed: AddressSet = blocks.iter().map(|block| block.cidr).collect();
+        let own = blocks
+            .iter()
+            .filter(|block| *block.node == *self.network.node);
+        let leasable: AddressSet = own.flat_map(|block| block.leasable.spans()).collect();
+        let whole_range_is_ours = super::ledger_of(self.network.config).is_none();
+        let usage = |pool: &Pool| {
+            let free = pool.eligible.minus(&held);
+            PoolUsage {
+                title: pool.to_string(),
+                cidr: pool.cidr,
+                name: pool.options.name.as_deref().map(Into::into),
+                range: pool.range,
+                block_size: pool.block_size,
+                disabled: pool.options.disabled,
+                total: pool.eligible.size(),
+                used: pool.eligible.size() - free.size(),
+                free: free.size(),
+                reserved: pool.reserved.size(),
+                excluded: pool.excluded(),
+                claimed: match whole_range_is_ours {
+                    true => pool.eligible.size(),
+                    false => pool.eligible.intersect(&claimed).size(),
+                },
+                available: match whole_range_is_ours {
+                    true => free.size(),
+                    false => free.intersect(&leasable).size(),
+                },
+                blocks: blocks
+                    .iter()
+                    .filter(|block| pool.range.overlaps(block.cidr))
+                    .count(),
+            }
+        };
+        self.layout.pools().map(usage).collect()
+    }
+
+    /// This host's blocks and the ledger's others, lowest first.
+    pub(super) fn blocks(&self) -> Vec<BlockUsage> {
+        let enabled = self.layout.pools().filter(|pool| !pool.options.disabled);
+        let eligible: AddressSet = enabled.flat_map(|pool| pool.eligible.spans()).collect();
+        let held: AddressSet = self
+            .snapshot
+            .holdings
+            .iter()
+            .map(|held| held.address)
+            .collect();
+        let local = self.snapshot.blocks.iter();
+        let mut blocks: Vec<_> = local
+            .map(|block| self.block(block, &eligible, &held))
+            .collect();
+        let here: BTreeSet<_> = blocks
+            .iter()
+            .map(|block| (block.cidr, block.node.clone()))
+            .collect();
+        for claim in self.claims.iter().flatten() {
+            if !here.contains(&(claim.cidr, claim.node.clone())) {
+                blocks.push(BlockUsage {
+                    cidr: claim.cidr,
+                    node: claim.node.clone(),
+                    state: BlockState::Claimed,
+                    used: None,
+                    free: None,
+                    leasable: AddressSet::default(),
+                });
+            }
+        }
+        blocks.sort_by_key(|block| block.cidr);
+        blocks
+    }
+
+    fn block(&self, block: &Block, eligible: &AddressSet, held: &AddressSet) -> BlockUsage {
+        let (cidr, node) = (block.id.cidr, &*block.id.node);
+        let whole = AddressSet::of(cidr);
+        let vacant = whole.minus(held);
+        let usable = match &self.site {
+            Some(site) => site.usable(slice::from_ref(block), node),
+            None => AddressSet::default(),
+        };
+        // Without pools to go by, as when the runtime passes the ranges, none is known to be out.
+        let open = if self.knows_pools() {
+            whole.intersect(eligible)
+        } else {
+            whole.clone()
+        };
+        let state = match block.tenure() {
+            _ if block.damaged => BlockState::Damaged,
+            Some(Tenure::Returning(_)) => BlockState::Returning,
+            _ if open.is_empty() => BlockState::Draining,
+            _ if self.is_claimed(block) == Some(false) => BlockState::Unclaimed,
+            _ => BlockState::Active,
+        };
+        let leasable = vacant.intersect(&open).intersect(&usable);
+        BlockUsage {
+            cidr,
+            node: node.to_owned(),
+            state,
+            used: Some(whole.size() - vacant.size()),
+            free: Some(leasable.size()),
+            leasable,
+        }
+    }
+
+    pub(super) fn knows_pools(&self) -> bool {
+        !self.layout.sets.is_empty()
+    }
+
+    /// Whether the cluster's ledger has `block` as its node's. `None` if it has no say, or is silent.
+    pub(super) fn is_claimed(&self, block: &Block) -> Option<bool> {
+        let (cidr, node) = (block.id.cidr, &*block.id.node);
+        if let Some(claims) = &self.claims {
+            return Some(
+                claims
+                    .iter()
+                    .any(|claim| claim.cidr == cidr && claim.node == node),
+            );
+        }
+        let kept = self.site.as_ref()?.kept.as_ref()?;
+        let speaks = self.network.config.source.is_remote() && *node == *self.network.node;
+        speaks.then(|| kept.claims.iter().any(|claim| claim.cidr == cidr))
+    }
+
+    pub(super) fn leases(&self) -> Vec<LeaseView> {
+        let liveness = Liveness::default();
+        let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let view = |Holding {
+                        address,
+                        lease,
+                        origin,
+                    }: &Holding| {
+            let persistent = lease.persistent || self.network.config.persistent;
+            let (state, block) = match origin {
+                Origin::HostLocal => (LeaseState::HostLocal, None),
+                Origin::Damage(id) => (LeaseState::Damaged, Some(id)),
+                Origin::Record(id) => match lease.holder {
+                    _ if !persistent && liveness.is_dead(*address, lease) => {
+                        (LeaseState::Dead, Some(id))
+                    }
+                    Holder::Attachment(_) => (LeaseState::Leased, Some(id)),
+                    Holder::Found => (LeaseState::Found, Some(id)),
+                    Holder::SetAside => (LeaseState::SetAside, Some(id)),
+                },
+            };
+            let recorded = matches!(origin, Origin::Record(_));
+            let age = lease.since.age(self.snapshot.now).filter(|_| recorded);
+            LeaseView {
+                address: *address,
+                container_id: lease.attachment().map(|by| by.container.clone()),
+                ifname: lease.attachment().and_then(|by| known(&by.ifname)),
+                pod_namespace: known(&lease.pod.namespace),
+                pod_name: known(&lease.pod.name),
+                pod_uid: known(&lease.pod.uid),
+                netns: lease
+                    .netns
+                    .as_ref()
+                    .map(|netns| netns.path.display().to_string()),
+                age_seconds: age.map(|age| age.as_secs()),
+                persistent,
+                state,
+                block: block.map(|id| id.cidr),
+                node: block.map_or(self.network.node.to_string(), |id| id.node.to_string()),
+                holder: lease.to_string(),
+            }
+        };
+        self.snapshot.holdings.iter().map(view).collect()
+    }
+}
