@@ -3,7 +3,7 @@ use serde::Serialize;
 use super::configs::Configs;
 use super::output::{BAD, GOOD, Output, PLAIN, Page, counted, warn};
 use super::{Result, Status};
-use crate::cli::report::{Finding, Report};
+use crate::network::report::{Finding, Report};
 
 /// Audit the state and the ledger
 ///

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Result;
 use super::output::{complain, warn};
+use crate::cni::Version;
 use crate::config::{Config, Field, Json, Locator, MAX_BYTES};
 use crate::host::Doing;
 use crate::network::Network;
@@ -33,9 +34,8 @@ pub struct Configs {
 pub struct Loaded {
     pub file: PathBuf,
     pub config: Config,
-    pub cni_version: Option<String>,
-    /// The runtime may pass ranges that the file does not show.
-    pub runtime_ranges: bool,
+    /// Or why ADD would refuse it, which stops no command but `validate`.
+    pub cni_version: std::result::Result<Version, String>,
 }
 
 /// What could be had. A failure is reported as it happens and hides no other network.
@@ -208,11 +208,24 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 /// What each plugin with an `ipam` section would get on its standard input: a list gives its own
 /// name and version to all.
 fn plugins_of<'a>(json: &'a Json<'a>) -> Result<Vec<Json<'a>>> {
-    const INHERITED: [&str; 2] = ["name", "cniVersion"];
     let root = Field::root(json)?;
     let Some(list) = root.get("plugins") else {
         return Ok(vec![json.clone()]);
     };
+    // A list may offer several versions, of which runtimes take the latest that they know.
+    let offered = root
+        .optional("cniVersions", Field::strings)?
+        .unwrap_or_default();
+    let offered = Version::ALL
+        .into_iter()
+        .rfind(|known| offered.iter().any(|it| it == known));
+    let inherited = [
+        ("name", root.optional("name", Field::text)?),
+        (
+            "cniVersion",
+            root.optional("cniVersion", Field::text)?.max(offered),
+        ),
+    ];
     let mut plugins = Vec::new();
     for plugin in list.items() {
         let (Json::List(_), Json::Object(members)) = (list.json, plugin.json) else {
@@ -222,9 +235,8 @@ fn plugins_of<'a>(json: &'a Json<'a>) -> Result<Vec<Json<'a>>> {
             continue;
         }
         let mut members = members.clone();
-        for key in INHERITED {
+        for (key, value) in inherited {
             members.retain(|(own, _)| !own.eq_ignore_ascii_case(key));
-            let value = root.optional(key, Field::text)?;
             members.extend(value.map(|text| (key.into(), Json::Text(text.into()))));
         }
         plugins.push(Json::Object(members));
@@ -249,11 +261,10 @@ fn is_ours(root: &Field, named: bool) -> bool {
 }
 
 fn load(file: &Path, root: &Field) -> Result<Loaded> {
-    let capability = root.get("capabilities").and_then(|all| all.get("ipRanges"));
+    let config = Config::read(root)?;
     Ok(Loaded {
         file: file.to_owned(),
-        config: Config::read(root)?,
-        cni_version: root.optional("cniVersion", Field::string)?,
-        runtime_ranges: capability.is_some_and(|field| matches!(field.boolean(), Ok(true))),
+        cni_version: Version::of_add(root, &config).map_err(|error| error.to_string()),
+        config,
     })
 }

@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use super::configs::Configs;
 use super::output::{print, warn};
 use super::{Result, Status};
-use crate::cli::report::{BlockState, Kind, LeaseState, PoolUsage, Report};
 use crate::host::Doing;
+use crate::network::report::{BlockState, Kind, LeaseState, PoolUsage, Report};
 
 /// Print metrics in Prometheus's text format
 ///

@@ -10,8 +10,6 @@ mod metrics;
 mod output;
 mod plan;
 mod release;
-#[path = "../network/report/mod.rs"]
-mod report;
 mod show;
 mod validate;
 

@@ -7,16 +7,15 @@ use super::configs::{Configs, Gathered, Loaded};
 use super::output::Output;
 use super::{Result, Status};
 use crate::address::Span;
-use crate::cli::report;
 use crate::config::parse_cidr;
-use crate::network::Target;
+use crate::network::{Target, report};
 
 /// As many digits as `docker ps` shows; fewer would let a slip name somebody else.
 const SHORTEST_PREFIX: usize = 12;
 
 /// Free addresses by hand
 ///
-/// A lease is freed only if its network namespace is provably gone, unless --force is given.
+/// A lease whose network namespace is still there, or whose address is in use, needs --force.
 /// Exits with 1 if there is nothing to free.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true), after_help = "Examples:
@@ -90,7 +89,7 @@ pub fn run(args: Args) -> Result<Status> {
             format!("{subject} is held in both {one} and {other}; choose with --network").into(),
         );
     }
-    if !args.dry_run && !done.items.is_empty() {
+    if !args.dry_run {
         done = release(false);
     }
     args.output.networks(&done.items, Changed::write)?;

@@ -4,7 +4,7 @@ use super::configs::Configs;
 use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, figure, or_dash, warn};
 use super::{Result, Status};
 use crate::address::Address;
-use crate::cli::report::{BlockUsage, LeaseState, LeaseView, PoolUsage, Report, Standing};
+use crate::network::report::{BlockUsage, LeaseState, LeaseView, PoolUsage, Report, Standing};
 
 /// Show how full each pool is, and who holds what
 ///

@@ -9,9 +9,9 @@ use super::output::{GOOD, Output, PLAIN, Page, figure, or_dash, warn};
 use super::{Result, Status};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::demands;
-use crate::cli::report::{ledger_of, mode_of};
 use crate::config::{Config, ConfigError, Layout, Pool, Route, Source};
 use crate::host;
+use crate::network::report::{ledger_of, mode_of};
 use crate::store::Store;
 
 /// Check a configuration, and print its effective settings and capacity
@@ -104,7 +104,7 @@ fn validate(loaded: &Loaded) -> Result<Valid> {
     let pools_from = match config.source {
         Source::Calico => Some("Calico's IPPools"),
         _ if config.uses_pod_cidr() => Some("the Node's podCIDR"),
-        Source::Ranges if loaded.runtime_ranges => Some("the runtime's ipRanges"),
+        _ if config.runtime_ranges => Some("the runtime's ipRanges"),
         _ => None,
     };
     let mut warnings = config.warnings.clone();
@@ -166,7 +166,7 @@ impl Settings {
         Store::check_node_name(&node_name)?;
         let access = config.access.as_ref().filter(|_| config.uses_cluster());
         Ok(Settings {
-            cni_version: loaded.cni_version.clone().unwrap_or("0.1.0".into()),
+            cni_version: loaded.cni_version.clone()?.to_string(),
             mode: mode_of(config),
             ledger: ledger_of(config),
             node_name,

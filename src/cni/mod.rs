@@ -17,7 +17,7 @@ use crate::network::{self, Network};
 use crate::store::Journal;
 use env::Verb;
 use failure::Failure;
-use version::Version;
+pub use version::Version;
 
 /// Serves one call, and returns the exit status.
 pub fn run() -> u8 {
@@ -107,16 +107,7 @@ impl Call {
             .warnings
             .iter()
             .for_each(|warning| journal.warn(warning));
-        if !self.version.lists_addresses() && config.has_several_of_a_family() {
-            return Err(ConfigError::invalid(
-                "cniVersion",
-                format!(
-                    "CNI version {} does not support more than 1 address per family",
-                    self.version
-                ),
-            )
-            .into());
-        }
+        self.version.check_fits(config)?;
         let dns = result::Dns::read(config)?;
         let grants = Network::open(config, journal)?.add(&request)?;
         Ok(result::render(self.version, &grants, config, &dns))

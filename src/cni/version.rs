@@ -2,7 +2,7 @@ use std::fmt;
 
 use super::env::Verb;
 use super::failure::Failure;
-use crate::config::{Field, excerpt};
+use crate::config::{Config, ConfigError, Field, excerpt};
 
 /// A version of the CNI specification. The names happen to sort in order.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -37,6 +37,23 @@ impl Version {
             )));
         }
         Ok(Version(version))
+    }
+
+    /// The version in which an ADD of this configuration would be answered.
+    pub fn of_add(root: &Field, config: &Config) -> Result<Version, Failure> {
+        let version = Version::read(root, Verb::Add)?;
+        version.check_fits(config)?;
+        Ok(version)
+    }
+
+    /// Fails if a result of this version has no room for what `config` gives.
+    pub fn check_fits(self, config: &Config) -> Result<(), ConfigError> {
+        if !self.lists_addresses() && config.has_several_of_a_family() {
+            let problem =
+                format!("CNI version {self} does not support more than 1 address per family");
+            return Err(ConfigError::invalid("cniVersion", problem));
+        }
+        Ok(())
     }
 
     /// Whether a result has `ips` rather than `ip4` and `ip6`.

@@ -103,6 +103,8 @@ pub struct Config {
     pub file_by_default: bool,
     pools: Vec<(IpNet, PoolOptions)>,
     range_sets: Vec<RangeSet>,
+    /// The runtime may pass ranges that the configuration's file does not show.
+    pub runtime_ranges: bool,
     pub rules: Rules,
     pub wishes: Wishes,
     pub node_name: NodeName,
@@ -177,6 +179,7 @@ impl Config {
             persistent: flag("persistent")?,
             fail_status_when_full: flag("failStatusWhenFull")?,
             resolv_conf: ipam.optional("resolvConf", Field::text)?.map(PathBuf::from),
+            runtime_ranges: source == Source::Ranges && declares_ip_ranges(root),
             file_by_default: source == Source::File && ledger.is_none(),
             warnings: Vec::new(),
             locator,
@@ -219,7 +222,7 @@ impl Config {
                     "chooses host-local mode, but \"pools\" chooses block mode; keep one",
                 ));
             }
-            (Source::Ranges, None) if !declares_ip_ranges(root) => return Err(no_ranges()),
+            (Source::Ranges, None) if !self.runtime_ranges => return Err(no_ranges()),
             _ => {}
         }
         if self.uses_cluster() && self.access.is_none() {

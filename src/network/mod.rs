@@ -11,6 +11,7 @@ mod gc;
 mod heal;
 mod liveness;
 mod mirror;
+pub mod report;
 mod site;
 mod state;
 

@@ -13,11 +13,11 @@ use serde::Serialize;
 pub use audit::{Finding, Kind};
 pub use usage::{BlockState, BlockUsage, LeaseState, LeaseView, PoolUsage};
 
+use super::{Error, Network, Site};
 use crate::address::{Address, Span};
 use crate::cluster::ApiError;
 use crate::config::{Config, ConfigError, Layout, Source};
 use crate::ledger::Listed;
-use crate::network::{Error, Network, Site};
 use snapshot::Snapshot;
 
 /// For listing every claim of a large cluster.

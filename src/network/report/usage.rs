@@ -223,7 +223,7 @@ impl Evidence<'_> {
     }
 
     pub(super) fn knows_pools(&self) -> bool {
-        !self.layout.sets.is_empty()
+        !self.layout.sets.is_empty() && !self.network.config.runtime_ranges
     }
 
     /// Whether the cluster's ledger has `block` as its node's. `None` if it has no say, or is silent.
