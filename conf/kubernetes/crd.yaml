@@ -1,0 +1,101 @@
+# One BlockClaim per block that a node owns. Needs Kubernetes 1.31 or later.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: blockclaims.block-ipam.io
+spec:
+  group: block-ipam.io
+  scope: Cluster
+  names:
+    kind: BlockClaim
+    plural: blockclaims
+    singular: blockclaim
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      selectableFields:
+        - jsonPath: .spec.node
+        - jsonPath: .spec.network
+        - jsonPath: .spec.region
+        - jsonPath: .spec.addressSpace
+      additionalPrinterColumns:
+        - {name: CIDR, type: string, jsonPath: .spec.cidr}
+        - {name: Node, type: string, jsonPath: .spec.node}
+        - {name: Network, type: string, jsonPath: .spec.network}
+        - {name: Orphaned, type: date, jsonPath: .status.orphanedSince}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Addresses, type: string, jsonPath: .spec.addresses, priority: 1}
+        - {name: Machine, type: string, jsonPath: .spec.machineID, priority: 1}
+      schema:
+        openAPIV3Schema:
+          description: A node's right to lease the addresses of one block.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [network, cidr, region, node]
+              # Nodes look for overlap within one region, so a wrong region would hide a claim.
+              x-kubernetes-validations:
+                - rule: >-
+                    isCIDR(self.region) && string(cidr(self.region).masked()) == self.region &&
+                    cidr(self.region).prefixLength() == (cidr(self.region).ip().family() == 4 ? 20 : 116)
+                  message: region must be a /20 or an IPv6 /116, in canonical form
+                - rule: >-
+                    isCIDR(self.cidr) && string(cidr(self.cidr).masked()) == self.cidr &&
+                    isCIDR(self.region) && cidr(self.region).containsCIDR(self.cidr)
+                  message: cidr must lie in region, in canonical form
+                - rule: >-
+                    self.cidr == oldSelf.cidr && self.node == oldSelf.node &&
+                    self.network == oldSelf.network && self.addressSpace == oldSelf.addressSpace
+                  message: cidr, node, network and addressSpace cannot change
+              properties:
+                network:
+                  description: The CNI network's name.
+                  type: string
+                  maxLength: 255
+                addressSpace:
+                  description: Claims in different address spaces may overlap.
+                  type: string
+                  maxLength: 40
+                  default: ""
+                cidr:
+                  description: The block.
+                  type: string
+                  maxLength: 43
+                region:
+                  description: The /20 (IPv6 /116) around the block. Blocks that overlap share it.
+                  type: string
+                  maxLength: 43
+                node:
+                  description: The name of the Node that owns the block.
+                  type: string
+                  minLength: 1
+                  maxLength: 253
+                machineID:
+                  description: Tells the owner from a later machine with the same name.
+                  type: string
+                  maxLength: 255
+                addresses:
+                  description: The Node's internal addresses, which other nodes route the block to.
+                  type: array
+                  maxItems: 2
+                  items:
+                    type: string
+                    maxLength: 45
+                    x-kubernetes-validations:
+                      - rule: isIP(self)
+                        message: must be an IP address
+                confirmations:
+                  description: Raised when the owner adopts the claim again, to void a late delete.
+                  type: integer
+                  format: int32
+                  minimum: 0
+            status:
+              type: object
+              properties:
+                orphanedSince:
+                  description: When `block-ipam gc --nodes` found the owner gone or replaced.
+                  type: string
+                  format: date-time

@@ -1,0 +1,105 @@
+# Runs `block-ipam gc --nodes` every 15 minutes, with the executable of whichever node it lands on.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: block-ipam-gc
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: block-ipam-gc
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
+  - apiGroups: [block-ipam.io]
+    resources: [blockclaims]
+    verbs: [list, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: block-ipam-gc
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: block-ipam-gc
+subjects:
+  - kind: ServiceAccount
+    name: block-ipam-gc
+    namespace: kube-system
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: block-ipam-gc
+  namespace: kube-system
+data:
+  # This only chooses the ledger: `gc --nodes` covers the claims of every network and pool.
+  cluster.conf: |
+    {
+      "name": "cluster",
+      "ipam": {"type": "block-ipam", "pools": "192.0.2.0/24", "kubeconfig": "/config/kubeconfig"}
+    }
+  kubeconfig: |
+    apiVersion: v1
+    kind: Config
+    current-context: pod
+    contexts:
+      - name: pod
+        context: {cluster: pod, user: pod}
+    clusters:
+      - name: pod
+        cluster:
+          server: https://kubernetes.default.svc
+          certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
+    users:
+      - name: pod
+        user:
+          tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: block-ipam-gc
+  namespace: kube-system
+spec:
+  schedule: "*/15 * * * *"
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      activeDeadlineSeconds: 600
+      backoffLimit: 1
+      template:
+        spec:
+          serviceAccountName: block-ipam-gc
+          restartPolicy: Never
+          # It must run when the pool is full.
+          hostNetwork: true
+          dnsPolicy: ClusterFirstWithHostNet
+          nodeSelector:
+            kubernetes.io/os: linux
+          tolerations:
+            - key: node-role.kubernetes.io/control-plane
+              effect: NoSchedule
+          containers:
+            - name: gc
+              # Any image will do, since the executable is static.
+              image: busybox:1.37
+              command: [/host/block-ipam, gc, --nodes, --config, /config/cluster.conf]
+              securityContext:
+                runAsNonRoot: true
+                runAsUser: 65534
+                allowPrivilegeEscalation: false
+                readOnlyRootFilesystem: true
+                capabilities:
+                  drop: [ALL]
+              volumeMounts:
+                - {name: executable, mountPath: /host/block-ipam, readOnly: true}
+                - {name: config, mountPath: /config, readOnly: true}
+          volumes:
+            - name: executable
+              hostPath: {path: /opt/cni/bin/block-ipam, type: File}
+            - name: config
+              configMap: {name: block-ipam-gc}

@@ -1,0 +1,22 @@
+# The plugin uses the kubelet's credentials, which may already read their Node and create Events.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: block-ipam-node
+rules:
+  - apiGroups: [block-ipam.io]
+    resources: [blockclaims]
+    verbs: [list, watch, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: block-ipam-node
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: block-ipam-node
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: system:nodes

@@ -1,0 +1,23 @@
+use super::output::print;
+use super::{Result, Status};
+
+/// In this order, so that nodes get their rights only after the policy that confines them.
+const FILES: [&str; 3] = [
+    include_str!("../../conf/kubernetes/crd.yaml"),
+    include_str!("../../conf/kubernetes/policy.yaml"),
+    include_str!("../../conf/kubernetes/rbac.yaml"),
+];
+
+/// Print what the kubernetes ledger needs in the cluster
+///
+/// The BlockClaim resource, the right of nodes to use it, and an admission policy under which a
+/// node can touch only its own claims. usePodCidr needs none of them.
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  block-ipam manifests | kubectl apply -f -")]
+pub struct Args {}
+
+pub fn run(_: Args) -> Result<Status> {
+    print(FILES.join("---\n"))?;
+    Ok(Status::Fine)
+}
