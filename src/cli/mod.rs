@@ -6,10 +6,12 @@ mod completions;
 mod configs;
 mod gc;
 mod man;
+mod manifests;
 mod metrics;
 mod output;
 mod plan;
 mod release;
+mod routes;
 mod show;
 mod validate;
 
@@ -59,6 +61,8 @@ enum Command {
     Gc(gc::Args),
     Release(release::Args),
     Metrics(metrics::Args),
+    Routes(routes::Args),
+    Manifests(manifests::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -73,6 +77,8 @@ impl Command {
             Command::Gc(args) => gc::run(args),
             Command::Release(args) => release::run(args),
             Command::Metrics(args) => metrics::run(args),
+            Command::Routes(args) => routes::run(args),
+            Command::Manifests(args) => manifests::run(args),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),
         }

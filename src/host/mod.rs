@@ -1,6 +1,7 @@
 //! What the kernel says: the boot, the time, this host's name, and which namespaces are alive.
 
 mod netns;
+pub mod routes;
 mod survey;
 
 use std::path::{Path, PathBuf};

@@ -12,6 +12,7 @@ mod heal;
 mod liveness;
 mod mirror;
 pub mod report;
+pub mod routes;
 mod site;
 mod state;
 
