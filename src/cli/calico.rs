@@ -1,0 +1,117 @@
+//! Standing in for calico-ipam: its two flags, and the way back to it.
+
+use serde::Serialize;
+
+use super::configs::Configs;
+use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, counted, or_dash, print};
+use super::{Result, Status};
+use crate::network::HandedBack;
+
+/// Answers calico-ipam's flags, if the arguments are one of them. They are in Go's style, which
+/// takes one dash or two.
+pub fn answer_flag() -> Option<Result<Status>> {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let [flag] = &arguments[..] else {
+        return None;
+    };
+    let answer = match flag.to_str()? {
+        "-v" | "--v" => concat!("block-ipam ", env!("CARGO_PKG_VERSION"), "\n"),
+        "-upgrade" | "--upgrade" => {
+            "block-ipam: -upgrade does nothing. To import host-local's leases into Calico, run \
+             Calico's own calico-ipam -upgrade.\n"
+        }
+        _ => return None,
+    };
+    Some(print(answer).map(|()| Status::Fine))
+}
+
+/// Give this node's leases to Calico, so that calico-ipam can carry on
+///
+/// Writes each lease of the calico ledger into Calico's records as calico-ipam would have, frees
+/// the other marked addresses, and removes the block files. No pod is disturbed. Put calico-ipam
+/// back first, then run this as root on the node. It is safe to run again.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  block-ipam hand-back --dry-run
+  block-ipam hand-back --config /etc/cni/net.d/10-calico.conflist")]
+pub struct Args {
+    /// Say what would be done, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    configs: Configs,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    name: String,
+    dry_run: bool,
+    #[serde(flatten)]
+    done: HandedBack,
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    let dry_run = args.dry_run;
+    let visited = args.configs.networks().visit(|network| {
+        let name = network.config.locator.name.clone();
+        Ok(network.hand_back(dry_run)?.map(|done| Report {
+            name,
+            dry_run,
+            done,
+        }))
+    });
+    let whole = visited.is_whole();
+    let reports: Vec<Report> = visited.items.into_iter().flatten().collect();
+    if reports.is_empty() && whole {
+        return Err("hand-back needs a network with the calico ledger".into());
+    }
+    args.output.networks(&reports, write)?;
+    let mut leases = reports.iter().flat_map(|report| &report.done.leases);
+    Ok(Status::fine_if(
+        whole && leases.all(|lease| lease.problem.is_none()),
+    ))
+}
+
+fn write(page: &mut Page, report: &Report) {
+    let HandedBack { blocks, leases } = &report.done;
+    let handed = leases.iter().filter(|lease| lease.problem.is_none());
+    page.line(
+        TITLE,
+        format_args!(
+            "Network {}: {} {} in {} to Calico",
+            report.name,
+            if report.dry_run {
+                "would hand"
+            } else {
+                "handed"
+            },
+            counted(handed.count() as u128, "lease"),
+            counted(blocks.len() as u128, "block"),
+        ),
+    );
+    let rows = leases.iter().map(|lease| {
+        let (style, note) = match (&lease.problem, &lease.pod) {
+            (Some(problem), _) => (BAD, format!("not handed back: {problem}")),
+            (None, None) => (
+                WORRYING,
+                "only DEL or `calicoctl ipam release` frees it".into(),
+            ),
+            (None, Some(_)) => (PLAIN, String::new()),
+        };
+        (
+            style,
+            [
+                lease.address.to_string(),
+                or_dash(lease.pod.as_ref()),
+                lease.handle.clone(),
+                note,
+            ],
+        )
+    });
+    page.table(["ADDRESS", "POD", "HANDLE", "NOTE"], rows);
+}
