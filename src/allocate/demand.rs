@@ -135,7 +135,7 @@ fn check_request(address: Address, pool: &Pool, namespace: Option<&str>) -> Resu
     } else if !pool.admits(namespace) {
         format!("pool {pool} is not open to {}", who(namespace))
     } else if pool.reserved.contains(address) {
-        format!("it is reserved as a gateway, network or broadcast address of {pool}")
+        format!("it is reserved as a gateway, tunnel, network or broadcast address of {pool}")
     } else if !pool.eligible.contains(address) {
         "it is excluded".to_owned()
     } else {

@@ -1,5 +1,6 @@
 //! The operator's tool: one file per command, each with its `Args` and its `run`.
 
+mod calico;
 mod changes;
 mod check;
 mod completions;
@@ -60,6 +61,7 @@ enum Command {
     Check(check::Args),
     Gc(gc::Args),
     Release(release::Args),
+    HandBack(calico::Args),
     Metrics(metrics::Args),
     Routes(routes::Args),
     Manifests(manifests::Args),
@@ -76,6 +78,7 @@ impl Command {
             Command::Check(args) => check::run(args),
             Command::Gc(args) => gc::run(args),
             Command::Release(args) => release::run(args),
+            Command::HandBack(args) => calico::run(args),
             Command::Metrics(args) => metrics::run(args),
             Command::Routes(args) => routes::run(args),
             Command::Manifests(args) => manifests::run(args),
@@ -87,7 +90,7 @@ impl Command {
 
 /// Runs the command that the process's arguments name, and gives its exit status.
 pub fn run() -> u8 {
-    let result = match Cli::try_parse() {
+    let result = calico::answer_flag().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => cli.command.run(),
         Err(message) => {
             let _ = message.print();
@@ -96,7 +99,7 @@ pub fn run() -> u8 {
                 false => Status::Fine,
             })
         }
-    };
+    });
     result.unwrap_or_else(|error| {
         output::complain(error);
         Status::Trouble

@@ -7,9 +7,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::address::AddressSet;
+use crate::address::{AddressSet, Family};
 use crate::allocate::{ClaimRef, Moment};
-use crate::config::PoolOptions;
+use crate::config::{PoolOptions, Wishes};
 use crate::store::{self, replace_file};
 
 const FRESH_FOR: Duration = Duration::from_secs(30);
@@ -27,13 +27,26 @@ pub struct Claim {
     pub leasable: AddressSet,
 }
 
-/// The pools and limits that a ledger dictates.
+/// The pools that a ledger dictates.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Offer {
     pub pools: Vec<(IpNet, PoolOptions)>,
-    pub max_blocks: Option<u32>,
     /// The namespaces for which the pools' `namespaces` have been worked out, if any pool has them.
     pub namespaces: Option<Vec<String>>,
+}
+
+impl Offer {
+    /// As in calico-ipam, a pod that names its pool or address is not bound by the pool's choice of
+    /// namespaces, and may have an address that the ledger keeps back: that is what it is kept for.
+    pub fn open_to(&mut self, wishes: &Wishes, requested: &AddressSet) {
+        for (cidr, options) in &mut self.pools {
+            let mut named = wishes.of(Family::of(*cidr)).pools.iter();
+            if requested.overlaps(*cidr) || named.any(|word| options.is_called(*cidr, word)) {
+                options.namespaces = None;
+                options.exclude = options.exclude.minus(requested).into();
+            }
+        }
+    }
 }
 
 /// Only a cache: one that cannot be read, in this release or another, is asked for again.

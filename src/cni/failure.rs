@@ -54,7 +54,9 @@ impl Failure {
             | Error::Api(ApiError::NoAnswer(_) | ApiError::Refused { .. }) => 11,
             Error::Full { .. } | Error::Refused(Refusal::NoPool { .. }) => 100,
             Error::Refused(Refusal::Unavailable { .. }) | Error::MayBeAlive { .. } => 101,
-            Error::Damaged { .. } | Error::Store(StoreError::NewerFormat { .. }) => 102,
+            Error::Damaged { .. }
+            | Error::Unvouched(_)
+            | Error::Store(StoreError::NewerFormat { .. }) => 102,
             Error::Mismatch(_) => 103,
         }
     }

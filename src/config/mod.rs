@@ -166,6 +166,7 @@ impl Config {
                 exclude: ranges::exclusions(&ipam)?,
                 allocate_reserved: flag("allocateReservedIPAddresses")?,
                 routed: source == Source::Calico,
+                has_tunnel: under_calico && source == Source::Ranges,
             },
             wishes: Wishes::read(root, &ipam)?,
             node_name: NodeName::read(root, &ipam, under_calico)?,

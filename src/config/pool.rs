@@ -30,6 +30,12 @@ pub struct PoolOptions {
     pub on_request: bool,
 }
 
+impl PoolOptions {
+    pub fn is_called(&self, cidr: IpNet, word: &str) -> bool {
+        self.name.as_deref() == Some(word) || word.parse() == Ok(cidr)
+    }
+}
+
 /// The settings that hold for all of a network's pools.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
@@ -39,6 +45,8 @@ pub struct Rules {
     pub allocate_reserved: bool,
     /// Addresses are single host routes, with no subnet and no gateway.
     pub routed: bool,
+    /// Calico takes an IPv4 range's first host address for its tunnel, whatever the gateway is.
+    pub has_tunnel: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +92,7 @@ impl Pool {
         let default_gateway = (has_edges && !rules.routed).then(|| whole.first.plus(1));
         let edges = [Some(whole.first), family.pick(Some(whole.last), None)];
         let edges = edges.into_iter().flatten();
+        let tunnel = (rules.has_tunnel && family == Family::V4).then(|| whole.first.plus(1));
         Ok(Pool {
             block_size: block_size(cidr, options, rules)?,
             lease_prefix: match rules.routed {
@@ -96,6 +105,7 @@ impl Pool {
                 .minus(&rules.exclude),
             reserved: edges
                 .filter(|_| has_edges && !rules.allocate_reserved)
+                .chain(tunnel)
                 .collect(),
             options: options.clone(),
             cidr,
@@ -123,7 +133,7 @@ impl Pool {
 
     /// Whether `word` is this pool's name or CIDR.
     pub fn is_called(&self, word: &str) -> bool {
-        self.options.name.as_deref() == Some(word) || word.parse() == Ok(self.cidr)
+        self.options.is_called(self.cidr, word)
     }
 }
 

@@ -4,6 +4,7 @@
 //! lock and needs only arithmetic ([`file`]). The others live in the cluster, are never called
 //! under that lock, and share the [`Ledger`] trait.
 
+pub mod calico;
 pub mod file;
 pub mod kubernetes;
 
@@ -91,7 +92,8 @@ pub trait Ledger {
 /// The cluster's ledger, if the configuration uses one.
 pub fn open<'a>(config: &'a Config, node: &'a str, api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
     match config.source {
-        Source::Ranges | Source::File | Source::Calico => None,
+        Source::Ranges | Source::File => None,
+        Source::Calico => Some(Box::new(calico::Calico::new(config, node, api))),
         Source::Kubernetes => Some(Box::new(kubernetes::Kubernetes::new(config, node, api))),
     }
 }

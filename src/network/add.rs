@@ -12,7 +12,7 @@ use crate::address::Address;
 use crate::allocate::{
     Attachment, BlockId, Demand, Holder, Lease, Pod, Record, Refusal, Tenure, demands,
 };
-use crate::config::{Persona, Source, no_ranges};
+use crate::config::{Layout, Persona, Source, no_ranges};
 use crate::host::Sighting;
 use crate::ledger::{Outcome, Wish};
 use crate::store::{Entry, StoreError};
@@ -57,6 +57,7 @@ impl Network<'_> {
         let mut silence: Option<Error> = None;
         loop {
             let (state, site) = link.enter(Some(&request.attachment))?;
+            let site = self.as_requested(site, request)?;
             let wish = match self.add_locked(state, &site, request, &mut tried) {
                 Ok(Progress::Done(grants)) => return Ok(grants),
                 Ok(Progress::NeedsBlock(wish)) => wish,
@@ -80,6 +81,17 @@ impl Network<'_> {
                 (Err(error), _) => return Err(error),
             }
         }
+    }
+
+    /// The site with the ledger's pools as they apply to what this ADD asks for.
+    fn as_requested(&self, mut site: Site, request: &Request) -> Result<Site> {
+        let wishes = &self.config.wishes;
+        if let Some(offer) = site.kept.as_mut().and_then(|kept| kept.offer.as_mut()) {
+            let requested = request.addresses.iter().chain(&wishes.addresses);
+            offer.open_to(wishes, &requested.copied().collect());
+            site.layout = Layout::of_pools(&offer.pools, &self.config.rules)?;
+        }
+        Ok(site)
     }
 
     /// Goes as far as it can without the cluster, and releases the lock.

@@ -199,34 +199,23 @@ impl<'a> Chooser<'a> {
             pool: pool.clone(),
             containing: demand.requested,
             local: self.state.covered(),
-            may_add_block: self.may_add_block(pool.family(), demand),
+            may_add_block: self.may_add_block(pool.family()),
         }
     }
 
-    fn may_add_block(&self, family: Family, demand: &Demand) -> bool {
+    fn may_add_block(&self, family: Family) -> bool {
         let own = self.state.blocks.iter().map(|block| block.id.cidr);
         let own =
             own.filter(|cidr| Family::of(*cidr) == family && self.stock.usable.overlaps(*cidr));
-        let in_pools = |cidr: &IpNet| demand.pools.iter().any(|pool| pool.range.overlaps(*cidr));
-        let below =
-            |limit: Option<u32>, count: usize| limit.is_none_or(|limit| count < limit as usize);
-        let offer = self.site.kept.as_ref().and_then(|kept| kept.offer.as_ref());
-        self.site.source == Source::Ranges
-            || below(self.network.config.max_blocks, own.clone().count())
-                && below(
-                    offer.and_then(|offer| offer.max_blocks),
-                    own.filter(in_pools).count(),
-                )
+        let limit = self.network.config.max_blocks;
+        self.site.source == Source::Ranges || limit.is_none_or(|limit| own.count() < limit as usize)
     }
 
     fn at_limit(&self) -> String {
-        let limit = match self.network.config.max_blocks {
-            Some(limit) => format!("maxBlocksPerNode is {limit}"),
-            None => "Calico's maxBlocksPerHost".to_owned(),
-        };
         format!(
-            "node {:?} is at its limit of blocks ({limit})",
-            self.network.node
+            "node {:?} is at its limit of blocks (maxBlocksPerNode is {})",
+            self.network.node,
+            self.network.config.max_blocks.unwrap_or_default()
         )
     }
 
@@ -244,7 +233,7 @@ impl<'a> Chooser<'a> {
         let limited = demand
             .pools
             .iter()
-            .any(|pool| !self.may_add_block(pool.family(), demand));
+            .any(|pool| !self.may_add_block(pool.family()));
         figures.extend(limited.then(|| self.at_limit()));
         let figures = figures.join("; ");
         let concerns = |block: &Block| {

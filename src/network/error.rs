@@ -31,6 +31,11 @@ pub enum Error {
     FileLedgerInCluster,
     #[error("network namespace {0:?} went away while ADD waited, so its DEL may already have run")]
     NetnsVanished(PathBuf),
+    #[error(
+        "the record of {0} is lost, and nothing shows whether it is in use; run `block-ipam gc` \
+         first, which holds such addresses"
+    )]
+    Unvouched(crate::address::Address),
     #[error("{0}")]
     Mismatch(String),
     #[error(
