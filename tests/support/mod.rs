@@ -67,6 +67,7 @@ pub struct Network {
     /// The whole configuration. Change it to reconfigure: `network.config["ipam"]["blockSize"] = ...`.
     pub config: Value,
     scratch: TempDir,
+    surveys: bool,
 }
 
 impl Network {
@@ -75,9 +76,19 @@ impl Network {
         let mut network = Self {
             config: json!({"cniVersion": "1.1.0", "name": "net", "type": "ptp"}),
             scratch: TempDir::with_prefix("block-ipam-").unwrap(),
+            surveys: true,
         };
         network.set_ipam(ipam);
         network
+    }
+
+    /// The same, but even as root its calls cannot survey. So it may use any CIDR, whatever
+    /// addresses this machine has.
+    pub fn unsurveyed(ipam: Value) -> Self {
+        Self {
+            surveys: false,
+            ..Self::new(ipam)
+        }
     }
 
     /// Replaces the `ipam` section, completing it as `new` does.
@@ -114,7 +125,15 @@ impl Network {
 
     /// A call for `eth0` whose netns is no mounted netns, so its lease always counts as alive.
     pub fn call(&self, verb: &str, container: &str) -> Call {
-        Call::new(self.config.clone(), verb, container)
+        let call = Call::new(self.config.clone(), verb, container);
+        if self.surveys || !nix::unistd::geteuid().is_root() {
+            return call;
+        }
+        call.wrapper([
+            "setpriv",
+            "--bounding-set=-sys_admin",
+            "--inh-caps=-sys_admin",
+        ])
     }
 
     pub fn add(&self, container: &str) -> Reply {

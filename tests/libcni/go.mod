@@ -1,0 +1,5 @@
+module block-ipam/tests/libcni
+
+go 1.21
+
+require github.com/containernetworking/cni v1.3.0

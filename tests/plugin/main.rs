@@ -1,0 +1,34 @@
+//! The plugin on one host, through the real executable.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod common;
+mod host;
+
+mod add;
+mod beside_host_local;
+mod blocks;
+mod check;
+mod choosing;
+mod cnitool;
+mod concurrency;
+mod del;
+mod differential;
+mod errors;
+mod examples;
+mod executable;
+mod format;
+mod gc;
+mod libcni;
+mod log_file;
+mod model;
+mod pools;
+mod ranges;
+mod reconfigure;
+mod requests;
+mod reserved;
+mod results;
+mod scale;
+mod status;
+mod syntax;
