@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::usage::{BlockUsage, LeaseState, LeaseView};
 use super::{Evidence, words};
 use crate::address::{AddressSet, Span};
+use crate::config::Source;
 
 words! {
     /// Gravest first.
@@ -162,7 +163,27 @@ impl Evidence<'_> {
             return;
         }
         for lease in with(LeaseState::Leased) {
-            let why = match self.layout.pool_of(lease.address) {
+            // Calico allocates beside us, so there a claim covers only the addresses marked in it.
+            let address = lease.address;
+            let kept = self.site.iter().flat_map(|site| &site.kept);
+            let mut claims = kept.flat_map(|kept| &kept.claims);
+            if claims
+                .any(|it| Span::from(it.cidr).contains(address) && !it.leasable.contains(address))
+            {
+                let detail = format_args!(
+                    "held by {}, but its mark in Calico's records is gone",
+                    lease.holder
+                );
+                found.add(Kind::Unclaimed, address, detail);
+            }
+            let why = match self.layout.pool_of(address) {
+                // A pod may ask for an address that an IPReservation keeps back.
+                Some(pool)
+                    if self.network.config.source == Source::Calico
+                        && pool.options.exclude.contains(address) =>
+                {
+                    continue;
+                }
                 Some(pool) if pool.eligible.contains(lease.address) => continue,
                 Some(_) => "now reserved or excluded",
                 None => "in no configured pool or range",
