@@ -12,8 +12,8 @@ use super::error::{Error, Result};
 use super::state::{Freed, State};
 use crate::address::{Address, Span};
 use crate::allocate::{Attachment, Holder, Lease};
-use crate::config::{Config, Locator};
-use crate::store::Journal;
+use crate::config::{Config, Locator, Source};
+use crate::store::{HostLocalFolder, Journal};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Changes {
@@ -114,6 +114,30 @@ impl Network<'_> {
             freed.extend(
                 state.remove_files(|address, by| force && target.matches(address, by), REASON)?,
             );
+            // A rehearsal adopts nothing, so it has yet to see what only host-local's files hold.
+            if dry_run && self.config.source == Source::Ranges {
+                for (address, by) in HostLocalFolder::unlocked(&self.config.locator).leases()? {
+                    if !target.matches(address, by.as_ref())
+                        || freed.iter().any(|it| it.address == address)
+                    {
+                        continue;
+                    }
+                    let lease = Lease::bare(
+                        by.map_or(Holder::Found, Holder::Attachment),
+                        state.now,
+                        false,
+                    );
+                    let holder = lease.to_string();
+                    if !force && seems_alive(state, address, &lease) {
+                        return Err(Error::MayBeAlive { address, holder });
+                    }
+                    freed.push(Freed {
+                        address,
+                        holder,
+                        reason: REASON,
+                    });
+                }
+            }
             Ok(freed)
         })
     }
