@@ -112,7 +112,34 @@ pub fn demands<'a>(
     Ok(demands)
 }
 
-fn check_families(layout: &Layout, wishes: &Wishes, held: &[Address]) -> Result<(), Refusal> {
+/// The demands of a new attachment that every pool admits: if these fail, so does any pod's.
+pub fn widest_demands<'a>(layout: &'a Layout, wishes: &Wishes) -> Result<Vec<Demand<'a>>, Refusal> {
+    let mut demands = Vec::new();
+    for (set, all) in layout.sets.iter().enumerate() {
+        let family = all.first().map(Pool::family);
+        let Some(family) = family.filter(|it| wishes.of(*it).assign != Some(false)) else {
+            continue;
+        };
+        let mut pools = named_pools(all, family, &wishes.of(family).pools)?;
+        if pools.is_empty() {
+            pools.extend(all);
+        }
+        pools.retain(|pool| !pool.options.disabled);
+        if pools.is_empty() {
+            let who = "any pod".to_owned();
+            return Err(Refusal::NoPool { family, who });
+        }
+        demands.push(Demand {
+            set,
+            pools,
+            requested: None,
+        });
+    }
+    Ok(demands)
+}
+
+/// Refuses wishes for a family that has no pool.
+pub fn check_families(layout: &Layout, wishes: &Wishes, held: &[Address]) -> Result<(), Refusal> {
     for family in Family::BOTH {
         let wishes = wishes.of(family);
         if wishes.assign.unwrap_or(!wishes.pools.is_empty())
@@ -144,11 +171,11 @@ fn check_request(address: Address, pool: &Pool, namespace: Option<&str>) -> Resu
     Err(unavailable(address, why))
 }
 
-fn open_pools<'a>(
+/// The pools that `named` names, in its order.
+fn named_pools<'a>(
     pools: &'a [Pool],
     family: Family,
     named: &[String],
-    namespace: Option<&str>,
 ) -> Result<Vec<&'a Pool>, Refusal> {
     let mut chosen: Vec<&Pool> = Vec::new();
     for word in named {
@@ -167,6 +194,16 @@ fn open_pools<'a>(
             }
         }
     }
+    Ok(chosen)
+}
+
+fn open_pools<'a>(
+    pools: &'a [Pool],
+    family: Family,
+    named: &[String],
+    namespace: Option<&str>,
+) -> Result<Vec<&'a Pool>, Refusal> {
+    let mut chosen = named_pools(pools, family, named)?;
     if named.is_empty() {
         chosen.extend(pools.iter().filter(|pool| !pool.options.on_request));
     }

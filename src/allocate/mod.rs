@@ -10,5 +10,5 @@ mod lease;
 pub use block::{Block, BlockId, ClaimRef, Header, Tenure, Vacancy};
 pub use carve::{fitted_block, next_block, whole_block};
 pub use choose::Stock;
-pub use demand::{Demand, Refusal, demands};
+pub use demand::{Demand, Refusal, check_families, demands, widest_demands};
 pub use lease::{Attachment, Boot, Holder, Lease, Moment, Netns, Pod, Record};

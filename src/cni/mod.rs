@@ -128,15 +128,19 @@ fn previous_addresses(root: &Field) -> Result<Option<Vec<Address>>, ConfigError>
 /// `None` if the runtime gives no list, which is not the same as `null`, its empty one.
 fn valid_attachments(root: &Field) -> Result<Option<BTreeSet<Attachment>>, ConfigError> {
     let keys = ["cni.dev/valid-attachments", "cni.dev/attachments"];
-    let lists = keys.iter().filter_map(|key| root.get(key));
-    let attachments = lists.flat_map(|list| list.items()).map(|item| {
-        Ok(Attachment {
-            container: item.required("containerID")?.string()?,
-            ifname: item.required("ifname")?.string()?,
-        })
-    });
-    keys.iter()
-        .any(|key| root.mentions(key))
-        .then(|| attachments.collect())
-        .transpose()
+    let mut valid: Option<BTreeSet<Attachment>> = None;
+    for list in keys.iter().filter_map(|key| root.verbatim(key)) {
+        // No leniency here: whatever is misread as empty frees every lease.
+        if !matches!(list.json, Json::Null | Json::List(_)) {
+            return Err(list.invalid("must be a list or null"));
+        }
+        let valid = valid.get_or_insert_default();
+        for item in list.items() {
+            valid.insert(Attachment {
+                container: item.required("containerID")?.string()?,
+                ifname: item.required("ifname")?.string()?,
+            });
+        }
+    }
+    Ok(valid)
 }

@@ -51,19 +51,22 @@ impl<'a> Field<'a> {
         members.filter_map(move |(name, value)| name.eq_ignore_ascii_case(key).then_some(value))
     }
 
-    /// Whether the key is there at all, even as `null`.
-    pub fn mentions(&self, key: &str) -> bool {
-        self.values_of(key).next().is_some()
+    /// The member `key` as it stands, even if it is `null` or `""`.
+    pub fn verbatim(&self, key: &str) -> Option<Field<'a>> {
+        Some(self.member(key, self.values_of(key).next_back()?))
     }
 
     /// The member `key`, if this is an object that has it. As in Go, the last one counts.
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
-        let json = self.values_of(key).rfind(|value| is_present(value))?;
+        Some(self.member(key, self.values_of(key).rfind(|value| is_present(value))?))
+    }
+
+    fn member(&self, key: &str, json: &'a Json<'a>) -> Field<'a> {
         let path = match self.path.as_str() {
             "" => key.to_owned(),
             path => [path, ".", key].concat(),
         };
-        Some(Field { path, json })
+        Field { path, json }
     }
 
     /// The member `key`, converted by `read`.
@@ -102,7 +105,7 @@ impl<'a> Field<'a> {
     fn unknown_key(&self, key: &str, known: &[&'static str]) -> ConfigError {
         let key = excerpt(key);
         let lower = key.to_lowercase();
-        let distance = |name: &&str| strsim::levenshtein(&lower, &name.to_lowercase());
+        let distance = |name: &&str| strsim::osa_distance(&lower, &name.to_lowercase());
         ConfigError::UnknownKey {
             section: self.path.clone(),
             nearest: known.iter().copied().min_by_key(distance).unwrap_or(""),
@@ -195,21 +198,24 @@ impl<'a> Field<'a> {
 
 const MAX_LIST: usize = 65_536;
 
-/// A network's CIDR, or what is wrong with it.
-pub fn parse_cidr(word: &str) -> std::result::Result<IpNet, String> {
+/// An address with a prefix length, or what is wrong with it.
+pub fn parse_prefixed(word: &str) -> std::result::Result<IpNet, String> {
     // `ipnet` alone would take 010.0.0.0 for 10.0.0.0, where other programs read octal.
     let plain = |(ip, _): (&str, &str)| ip.parse::<IpAddr>().is_ok();
     let cidr = word.parse::<IpNet>().ok();
-    match cidr.filter(|_| word.split_once('/').is_some_and(plain)) {
-        None => Err(format!(
-            "{:?} is not a CIDR such as 10.0.0.0/24",
-            excerpt(word)
+    cidr.filter(|_| word.split_once('/').is_some_and(plain))
+        .ok_or_else(|| format!("{:?} is not a CIDR such as 10.0.0.0/24", excerpt(word)))
+}
+
+/// A network's CIDR, or what is wrong with it.
+pub fn parse_cidr(word: &str) -> std::result::Result<IpNet, String> {
+    let cidr = parse_prefixed(word)?;
+    let network = cidr.trunc();
+    match cidr == network {
+        true => Ok(cidr),
+        false => Err(format!(
+            "{cidr} has host bits set; the network is {network}"
         )),
-        Some(cidr) if cidr != cidr.trunc() => Err(format!(
-            "{cidr} has host bits set; the network is {}",
-            cidr.trunc()
-        )),
-        Some(cidr) => Ok(cidr),
     }
 }
 

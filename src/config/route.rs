@@ -2,7 +2,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::error::Result;
-use super::field::{Field, Leniency};
+use super::field::{Field, Leniency, parse_prefixed};
 use crate::address::Address;
 
 const KEYS: [&str; 7] = ["dst", "gw", "mtu", "advmss", "priority", "table", "scope"];
@@ -41,7 +41,7 @@ impl Route {
         // For these three, 0 is the specification's "unset".
         let nonzero = |key| number(key).map(|value| value.filter(|value| *value != 0));
         Ok(Route {
-            dst: dst.parse(dst.text()?)?,
+            dst: parse_prefixed(dst.text()?).map_err(|problem| dst.invalid(problem))?,
             gw: object.optional("gw", Field::address)?,
             mtu: nonzero("mtu")?,
             advmss: nonzero("advmss")?,

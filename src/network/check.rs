@@ -5,8 +5,7 @@ use super::choose::{Chooser, Step, Tried};
 use super::cluster::Link;
 use super::error::{Error, Result};
 use crate::address::Address;
-use crate::allocate::{Attachment, Demand, Refusal};
-use crate::config::Pool;
+use crate::allocate::{Attachment, Refusal, check_families, widest_demands};
 
 impl Network<'_> {
     /// `previous` are the addresses of `prevResult`, which other plugins may have added to.
@@ -59,21 +58,12 @@ impl Network<'_> {
             Some(site) => site,
             None => Link::new(self, None).enter(None)?.1,
         };
-        let demand = |(set, pools): (usize, _)| {
-            let pools: Vec<&Pool> = <[Pool]>::iter(pools)
-                .filter(|pool| !pool.options.disabled)
-                .collect();
-            let assigned = self.config.wishes.of(pools.first()?.family()).assign != Some(false);
-            assigned.then_some(Demand {
-                set,
-                pools,
-                requested: None,
-            })
-        };
-        let sets = site.layout.sets.iter().map(Vec::as_slice).enumerate();
-        let demands: Vec<Demand> = sets.filter_map(demand).collect();
-        // A runtime passes ipRanges to ADD alone, so here there may rightly be no range.
-        if demands.is_empty() && (site.source.is_remote() || !site.layout.sets.is_empty()) {
+        let demands = widest_demands(&site.layout, &self.config.wishes)?;
+        // A runtime passes ipRanges to ADD alone, so here a family may rightly have no range.
+        if !self.config.runtime_ranges {
+            check_families(&site.layout, &self.config.wishes, &[])?;
+        }
+        if demands.is_empty() && !self.config.runtime_ranges {
             return Err(
                 Refusal::BadChoice("there is no enabled pool to assign from".into()).into(),
             );

@@ -7,7 +7,7 @@ use super::error::{Error, Result};
 use super::site::Site;
 use super::state::State;
 use crate::address::{Address, AddressSet, Family};
-use crate::allocate::{Block, BlockId, Demand, Refusal, Stock};
+use crate::allocate::{Block, BlockId, Demand, Record, Refusal, Stock};
 use crate::config::{Pool, Source};
 use crate::ledger::{Wish, file};
 
@@ -78,14 +78,14 @@ impl<'a> Chooser<'a> {
             return self.requested(address, pool, demand);
         }
         let offered = |ip: &Address| demand.pools.iter().any(|pool| self.stock.offers(*ip, pool));
-        if let Some(previous) = self
-            .state
-            .own
-            .iter()
-            .map(|entry| entry.address)
-            .find(offered)
-        {
-            return Ok(Choice::Take(previous));
+        let previous = self.state.own.iter().filter(|it| offered(&it.address));
+        let latest = previous.max_by_key(|entry| match &entry.record {
+            Record::Released { at, .. } => (at.boot == self.state.now.boot, at.micros),
+            // Still held when its boot ended.
+            _ => (false, u64::MAX),
+        });
+        if let Some(entry) = latest {
+            return Ok(Choice::Take(entry.address));
         }
         // Pools are used up one by one. A range set is one supply, and so are Calico's pools.
         let together = match self.site.source {

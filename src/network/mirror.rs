@@ -29,6 +29,9 @@ impl State<'_> {
             for entry in self.entries(&id)? {
                 match files.get(&entry.address) {
                     Some(holder) => self.reconcile_file(entry, holder.as_ref())?,
+                    None if self.was_moved(&entry, &files, site) => {
+                        self.release(&entry, "host-local gave its holder another")?;
+                    }
                     None => self.restore_file(&entry)?,
                 }
             }
@@ -73,6 +76,32 @@ impl State<'_> {
             },
             self.persistent,
         )
+    }
+
+    /// Whether host-local has served a DEL and a new ADD for this lease's attachment: a range set
+    /// gives one address, and the files name another.
+    fn was_moved(
+        &self,
+        entry: &Entry,
+        files: &BTreeMap<Address, Option<Attachment>>,
+        site: &Site,
+    ) -> bool {
+        let Some(holder) = self.lease_in(&entry.record).and_then(Lease::attachment) else {
+            return false;
+        };
+        let set_of = |address: Address| {
+            let mut sets = site.layout.sets.iter();
+            sets.position(|set| set.iter().any(|pool| pool.range.contains(address)))
+        };
+        let set = set_of(entry.address);
+        set.is_some()
+            && files
+                .iter()
+                .any(|(other, by)| by.as_ref() == Some(holder) && set_of(*other) == set)
+            && self
+                .liveness
+                .survey()
+                .is_some_and(|survey| !survey.finds(entry.address))
     }
 
     /// A missing file may be host-local's DEL or somebody's `rm`, so it alone frees nothing.
