@@ -1,7 +1,7 @@
 use serde::Serialize;
 
-use super::configs::Configs;
-use super::output::{BAD, GOOD, Output, PLAIN, Page, counted, warn};
+use super::configs::{Configs, Credentials};
+use super::output::{BAD, GOOD, Output, PLAIN, Page, counted};
 use super::{Result, Status};
 use crate::network::report::{Finding, Report};
 
@@ -19,6 +19,9 @@ pub struct Args {
     configs: Configs,
 
     #[command(flatten)]
+    credentials: Credentials,
+
+    #[command(flatten)]
     output: Output,
 }
 
@@ -34,21 +37,29 @@ struct Audit {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let audits = args.configs.networks().visit(|network| {
-        let report = Report::take(network)?;
-        report.warnings.iter().for_each(warn);
-        Ok(Audit {
+    let reports = args
+        .configs
+        .networks()
+        .with(&args.credentials)
+        .reports(Report::take);
+    let whole = reports.is_whole();
+    let audits: Vec<_> = reports.items.into_iter().map(Audit::from).collect();
+    args.output.networks(&audits, write)?;
+    let clean = audits.iter().all(|audit| audit.findings.is_empty());
+    Ok(Status::fine_if(clean && whole))
+}
+
+impl From<Report> for Audit {
+    fn from(report: Report) -> Audit {
+        Audit {
             name: report.name,
             cluster_wide: report.cluster_wide,
             blocks_checked: report.blocks.len() as u128,
             leases_checked: report.leases.len() as u128,
             findings: report.findings,
             warnings: report.warnings,
-        })
-    });
-    args.output.networks(&audits.items, write)?;
-    let clean = audits.items.iter().all(|audit| audit.findings.is_empty());
-    Ok(Status::fine_if(clean && audits.is_whole()))
+        }
+    }
 }
 
 fn write(page: &mut Page, audit: &Audit) {

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use super::Result;
 use super::output::{complain, warn};
 use crate::cni::Version;
-use crate::config::{Config, Field, Json, Locator, MAX_BYTES};
+use crate::config::{Access, Config, Field, Json, Locator, MAX_BYTES};
 use crate::host::Doing;
-use crate::network::Network;
-use crate::store::{Journal, Store};
+use crate::network::report::Report;
+use crate::network::{self, Network};
+use crate::store::{Journal, Roster, Store};
 
 const DEFAULT_FOLDER: &str = "/etc/cni/net.d";
 const EXTENSIONS: [&str; 3] = ["conf", "conflist", "json"];
@@ -28,6 +29,14 @@ pub struct Configs {
     /// Only the network of this name
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
+}
+
+/// Not for commands that write a node's state, whose kept copy belongs to the network's own.
+#[derive(clap::Args)]
+pub struct Credentials {
+    /// Use these credentials in place of the network's own; a kubelet's may not list Nodes
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
 }
 
 /// One `ipam` section, as the plugin would be given it.
@@ -68,12 +77,35 @@ impl<T> Gathered<T> {
 }
 
 impl Gathered<Loaded> {
+    pub fn with(mut self, credentials: &Credentials) -> Gathered<Loaded> {
+        if let Some(path) = &credentials.kubeconfig {
+            for loaded in &mut self.items {
+                loaded.config.access = Some(Access::kubeconfig(path.clone()));
+            }
+        }
+        self
+    }
+
     pub fn try_map<T>(&self, mut work: impl FnMut(&Loaded) -> Result<T>) -> Gathered<T> {
         let mut done = Gathered::none(self.failures);
         for loaded in &self.items {
             done.keep(&loaded.file, work(loaded));
         }
         done
+    }
+
+    /// A report of each network. Looking changes nothing, so it adds nothing to `logFile` either.
+    pub fn reports(mut self, take: fn(&Network) -> network::Result<Report>) -> Gathered<Report> {
+        for loaded in &mut self.items {
+            loaded.config.locator.log_file = None;
+        }
+        let reports = self.visit(|network| Ok(take(network)?));
+        reports
+            .items
+            .iter()
+            .flat_map(|report| &report.warnings)
+            .for_each(warn);
+        reports
     }
 
     /// Opens each network for `work`.
@@ -156,14 +188,18 @@ impl Configs {
             .take(MAX_BYTES as u64 + 1)
             .read_to_end(&mut bytes)?;
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
-        let json = match Json::parse(text) {
+        let json = Json::parse(text);
+        let plugins = match json
+            .as_ref()
+            .map_err(|error| error.to_string().into())
+            .and_then(plugins_of)
+        {
             Err(error) if !named && !String::from_utf8_lossy(text).contains(OWN_TYPE) => {
                 warn(format_args!("{} is passed over: {error}", file.display()));
                 return Ok(Vec::new());
             }
-            json => json?,
+            plugins => plugins?,
         };
-        let plugins = plugins_of(&json)?;
         let roots = plugins
             .iter()
             .map(Field::root)
@@ -248,16 +284,31 @@ fn text_of<'a>(object: &Field<'a>, key: &str) -> Option<&'a str> {
     object.get(key)?.text().ok()
 }
 
-/// Under a borrowed name, only our state shows that the plugin is ours and not the original.
 fn is_ours(root: &Field, named: bool) -> bool {
-    let has_state = || {
-        let store = Locator::read(root).map(|locator| Store::at(locator.folder()));
-        store.is_ok_and(|store| store.list().is_ok_and(|blocks| !blocks.is_empty()))
-    };
     let kind = root.get("ipam").and_then(|ipam| text_of(&ipam, "type"));
     kind.is_some_and(|kind| {
-        kind == OWN_TYPE || (BORROWED_TYPES.contains(&kind) && (named || has_state()))
+        kind == OWN_TYPE
+            || BORROWED_TYPES.contains(&kind)
+                && (named || has_our_state(root) || is_installed_as(kind))
     })
+}
+
+fn has_our_state(root: &Field) -> bool {
+    Locator::read(root).is_ok_and(|locator| {
+        let store = Store::at(locator.folder());
+        matches!(Roster::read(&store), Ok(Some(_)))
+            || store.list().is_ok_and(|blocks| !blocks.is_empty())
+    })
+}
+
+/// Whether the plugin of that name beside this executable is a copy of it. No other program has
+/// its length to the byte.
+fn is_installed_as(name: &str) -> bool {
+    let length = |path: &Path| path.metadata().ok().map(|file| file.len());
+    let same = |own: PathBuf| {
+        length(&own).is_some_and(|ours| length(&own.with_file_name(name)) == Some(ours))
+    };
+    std::env::current_exe().is_ok_and(same)
 }
 
 fn load(file: &Path, root: &Field) -> Result<Loaded> {

@@ -1,13 +1,11 @@
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::changes::Changed;
-use super::configs::Configs;
+use super::configs::{Configs, Credentials};
 use super::output::{Output, PLAIN, Page, TITLE, counted, warn};
 use super::{Result, Status};
-use crate::config::Access;
 use crate::ledger::Collected;
 
 /// How long a node that cannot reach the API goes on leasing from its blocks.
@@ -21,7 +19,7 @@ const API_TIME: Duration = Duration::from_secs(300);
 /// spare blocks to the ledger. Run it as root in the container runtime's mount namespace: from any
 /// other, every lease counts as alive.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:
+#[command(mut_arg("kubeconfig", |arg| arg.requires("nodes")), after_help = "Examples:
   block-ipam gc --dry-run
   block-ipam gc
   block-ipam gc --nodes --kubeconfig /etc/kubernetes/admin.conf")]
@@ -34,16 +32,15 @@ pub struct Args {
     #[arg(long, value_name = "TIME", requires = "nodes", default_value = "1h")]
     grace: humantime::Duration,
 
-    /// Credentials that may list Nodes, in place of the network's own
-    #[arg(long, value_name = "FILE", requires = "nodes")]
-    kubeconfig: Option<PathBuf>,
-
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
 
     #[command(flatten)]
     configs: Configs,
+
+    #[command(flatten)]
+    credentials: Credentials,
 
     #[command(flatten)]
     output: Output,
@@ -78,17 +75,12 @@ fn collect_nodes(args: Args) -> Result<Status> {
             "with a grace under 1h, a node that is cut off but running may still lease from a freed block",
         );
     }
-    let mut networks = args.configs.networks();
+    let mut networks = args.configs.networks().with(&args.credentials);
     networks
         .items
         .retain(|loaded| loaded.config.source.is_remote());
     if networks.items.is_empty() && networks.is_whole() {
         return Err("--nodes needs a network with the kubernetes or calico ledger".into());
-    }
-    if let Some(path) = &args.kubeconfig {
-        for loaded in &mut networks.items {
-            loaded.config.access = Some(Access::kubeconfig(path.clone()));
-        }
     }
     let swept = networks.visit(|network| {
         network.allow(API_TIME);

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::configs::Configs;
-use super::output::{print, warn};
+use super::configs::{Configs, Credentials};
+use super::output::print;
 use super::{Result, Status};
 use crate::host::Doing;
 use crate::network::report::{BlockState, Kind, LeaseState, PoolUsage, Report};
@@ -30,6 +30,9 @@ pub struct Args {
 
     #[command(flatten)]
     configs: Configs,
+
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 pub fn run(args: Args) -> Result<Status> {
@@ -38,12 +41,11 @@ pub fn run(args: Args) -> Result<Status> {
     } else {
         Report::take_local
     };
-    let reports = args.configs.networks().visit(|network| Ok(take(network)?));
-    reports
-        .items
-        .iter()
-        .flat_map(|report| &report.warnings)
-        .for_each(warn);
+    let reports = args
+        .configs
+        .networks()
+        .with(&args.credentials)
+        .reports(take);
     let text = exposition(&reports.items, reports.failures);
     match &args.file {
         Some(path) => replace(path, &text)?,
@@ -104,13 +106,14 @@ fn exposition(reports: &[Report], failures: usize) -> String {
     pools().for_each(|(report, pool)| out.pool_sample(report, pool, pool.disabled.into()));
 
     out.gauge("blocks", "Blocks on this host, by state.");
+    let mut here = BlockState::ALL.to_vec();
+    here.retain(|state| *state != BlockState::Claimed);
     for report in reports {
-        let states = report.blocks.iter().map(|block| block.state);
         out.tally(
             report,
             "state",
-            BlockState::ALL,
-            states.filter(|state| *state != BlockState::Claimed),
+            &here,
+            report.blocks.iter().map(|block| block.state),
         );
     }
     out.gauge("leases", "Leases on this host, by state.");

@@ -1,10 +1,10 @@
 use serde::Serialize;
 
-use super::configs::Configs;
-use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, figure, or_dash, warn};
+use super::configs::{Configs, Credentials};
+use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, figure, or_dash};
 use super::{Result, Status};
 use crate::address::Address;
-use crate::network::report::{BlockUsage, LeaseState, LeaseView, PoolUsage, Report, Standing};
+use crate::network::report::{BlockUsage, LeaseState, LeaseView, Report, Standing};
 
 /// Show how full each pool is, and who holds what
 ///
@@ -33,6 +33,9 @@ pub struct Args {
     configs: Configs,
 
     #[command(flatten)]
+    credentials: Credentials,
+
+    #[command(flatten)]
     output: Output,
 }
 
@@ -45,12 +48,8 @@ pub fn run(args: Args) -> Result<Status> {
     let reports = args
         .configs
         .networks()
-        .visit(|network| Ok(Report::take(network)?));
-    reports
-        .items
-        .iter()
-        .flat_map(|report| &report.warnings)
-        .for_each(warn);
+        .with(&args.credentials)
+        .reports(Report::take);
     let whole = reports.is_whole();
     let Some(address) = args.ip else {
         args.output
@@ -82,7 +81,7 @@ fn overview(page: &mut Page, report: &Report, args: &Args) {
         TITLE,
         format_args!("Network {name} on {node}: {mode} mode{ledger}"),
     );
-    pools(page, &report.pools);
+    pools(page, report);
     if report.cluster_wide {
         page.gap();
         page.line(
@@ -99,7 +98,7 @@ fn overview(page: &mut Page, report: &Report, args: &Args) {
     }
 }
 
-fn pools(page: &mut Page, pools: &[PoolUsage]) {
+fn pools(page: &mut Page, report: &Report) {
     let titles = [
         "POOL",
         ">TOTAL",
@@ -110,7 +109,8 @@ fn pools(page: &mut Page, pools: &[PoolUsage]) {
         ">BLOCKS",
         "USAGE",
     ];
-    let rows = pools.iter().map(|pool| {
+    let rows = report.pools.iter().map(|pool| {
+        let claimed = if report.cluster_wide { pool.claimed } else { 0 };
         let style = match percent(pool.used, pool.total) {
             100.. => BAD,
             80.. => WORRYING,
@@ -124,7 +124,7 @@ fn pools(page: &mut Page, pools: &[PoolUsage]) {
             figure(pool.reserved),
             figure(pool.excluded),
             format!("{} × /{}", pool.blocks, pool.block_size),
-            bar(pool.used, pool.claimed, pool.total),
+            bar(pool.used, claimed, pool.total),
         ];
         (style, cells)
     });

@@ -22,6 +22,8 @@ use snapshot::Snapshot;
 
 /// For listing every claim of a large cluster.
 const LIST_TIME: Duration = Duration::from_secs(15);
+/// For a server that has just failed us: enough to hear a refusal.
+const SECOND_TRY: Duration = Duration::from_secs(2);
 
 /// An enum whose variants go by the same word in tables, JSON and metrics.
 macro_rules! words {
@@ -125,9 +127,10 @@ impl Report {
             }
         };
         let kept = site.as_ref().and_then(|site| site.kept.as_ref());
-        let mut api_up = kept.is_some_and(|kept| kept.is_fresh(snapshot.now));
+        // A copy older than this report is what `site` fell back on.
+        let mut api_up = kept.is_some_and(|kept| snapshot.now.age(kept.asked).is_some());
         let (mut claims, mut refusal) = (None, None);
-        network.allow(LIST_TIME);
+        network.allow(if api_up { LIST_TIME } else { SECOND_TRY });
         match network
             .ledger()
             .filter(|_| cluster_wide)

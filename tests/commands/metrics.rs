@@ -1,0 +1,175 @@
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::read_to_string;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::{Network, run, tool};
+use crate::{ROOT, complains, damage};
+
+/// Each series and its value; none may come twice.
+#[track_caller]
+pub fn samples(text: &str) -> BTreeMap<&str, &str> {
+    let mut samples = BTreeMap::new();
+    for line in text.lines().filter(|line| !line.starts_with('#')) {
+        let (series, value) = line
+            .strip_prefix("block_ipam_")
+            .unwrap()
+            .rsplit_once(' ')
+            .unwrap();
+        assert_eq!(samples.insert(series, value), None, "{series} comes twice");
+    }
+    samples
+}
+
+#[test]
+fn reports_usage_and_findings() {
+    let network = Network::new(json!({"pools": "10.49.0.0/24"}));
+    network.add("a").ok();
+    network.add("b").ok();
+    damage(&network.block_files()[0], 3);
+    let reply = network.cli(&["metrics"]);
+    let samples = samples(&reply.ok().stdout);
+    for (series, value) in [
+        (
+            r#"pool_addresses{network="net",pool="10.49.0.0/24"}"#,
+            "253",
+        ),
+        (
+            r#"pool_used_addresses{network="net",pool="10.49.0.0/24"}"#,
+            "2",
+        ),
+        (
+            r#"pool_claimed_addresses{network="net",pool="10.49.0.0/24"}"#,
+            "62",
+        ),
+        (
+            r#"pool_available_addresses{network="net",pool="10.49.0.0/24"}"#,
+            "60",
+        ),
+        (r#"leases{network="net",state="leased"}"#, "1"),
+        (r#"blocks{network="net",state="damaged"}"#, "1"),
+        (r#"findings{network="net",kind="damaged"}"#, "1"),
+        (r#"findings{network="net",kind="dead"}"#, "0"),
+        ("errors", "0"),
+    ] {
+        assert_eq!(samples.get(series), Some(&value), "{series}");
+    }
+}
+
+#[test]
+fn ranges_of_one_subnet_are_separate_series() {
+    let range =
+        |first, last| json!({"subnet": "10.49.0.0/24", "rangeStart": first, "rangeEnd": last});
+    let ranges = [[
+        range("10.49.0.10", "10.49.0.19"),
+        range("10.49.0.30", "10.49.0.34"),
+    ]];
+    let reply = Network::new(json!({"ranges": ranges})).cli(&["metrics"]);
+    let series = r#"pool_addresses{network="net",pool="10.49.0.30-10.49.0.34"}"#;
+    assert_eq!(samples(&reply.ok().stdout)[series], "5");
+}
+
+#[test]
+fn the_file_is_replaced_in_one_step_even_when_a_network_is_unreadable() {
+    let mut network = Network::new(json!({"pools": "10.49.0.0/24"}));
+    fs::create_dir(network.path("textfile")).unwrap();
+    let path = network.path("textfile/block-ipam.prom");
+    let args = ["metrics", "--file", path.to_str().unwrap()];
+    assert_eq!(network.cli(&args).ok().stdout, "");
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o644);
+
+    let opened_before = File::open(&path).unwrap();
+    network.config["ipam"]["pools"] = json!("nonsense");
+    complains(&network.cli(&args), 1, "is not a CIDR");
+    assert_eq!(
+        samples(&read_to_string(opened_before).unwrap())["errors"],
+        "0"
+    );
+    assert_eq!(samples(&fs::read_to_string(&path).unwrap())["errors"], "1");
+    assert_eq!(fs::read_dir(network.path("textfile")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_file_that_cannot_be_written_is_a_failure() {
+    let network = Network::new(json!({"pools": "10.49.0.0/24"}));
+    let write = |name| network.cli(&["metrics", "--file", network.path(name).to_str().unwrap()]);
+    complains(&write("missing/a.prom"), 1, "cannot write");
+    complains(&write("."), 1, "not a regular file");
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_metrics() {
+    let network = Network::new(json!({"pools": "10.49.0.0/24,fd49::/48"}));
+    network.add("a").ok();
+    let path = network.path("a.prom");
+    network
+        .cli(&["metrics", "--file", path.to_str().unwrap()])
+        .ok();
+    run(Command::new(tool("promtool"))
+        .args(["check", "metrics"])
+        .stdin(File::open(path).unwrap()));
+}
+
+/// Feeds the rules what `metrics` really prints, so that a renamed metric cannot silence an alert.
+#[test]
+#[ignore = "needs promtool"]
+fn each_alert_fires_on_real_output_and_none_on_a_sound_network() {
+    let rules = format!("{ROOT}/conf/prometheus/alerts.yaml");
+    run(Command::new(tool("promtool")).args(["check", "rules", &rules]));
+    let fires = |network: &Network, clock: &str, alerts: &[&str]| {
+        let text = network.cli(&["metrics"]).stdout;
+        let series = samples(&text).into_iter().map(|(series, value)| {
+            let values = if series.starts_with("last_run") {
+                clock.into()
+            } else {
+                format!("{value}+0x40")
+            };
+            json!({"series": format!("block_ipam_{series}"), "values": values})
+        });
+        let firing = alerts.iter().map(
+            |name| json!({"labels": format!("{{alertname=\"BlockIpam{name}\"}}"), "value": 1}),
+        );
+        let test = json!({"rule_files": [rules], "tests": [{
+            "interval": "1m",
+            "input_series": Vec::from_iter(series),
+            "promql_expr_test": [{
+                "expr": "group by (alertname) (ALERTS{alertstate=\"firing\"})",
+                "eval_time": "40m",
+                "exp_samples": Vec::from_iter(firing),
+            }],
+        }]});
+        fs::write(network.path("test.yaml"), test.to_string()).unwrap();
+        run(Command::new(tool("promtool"))
+            .args(["test", "rules"])
+            .arg(network.path("test.yaml")));
+    };
+    let (ticking, stopped) = ("0+60x40", "0+0x40");
+    let mut network =
+        Network::new(json!({"pools": "10.49.0.0/29", "blockSize": 31, "nodeName": "n1"}));
+    network.add("a").ok();
+    fires(&network, ticking, &[]);
+    fires(&network, stopped, &["MetricsStale"]);
+    ["b", "c", "d", "e"]
+        .iter()
+        .for_each(|pod| _ = network.add(pod).ok());
+    fires(&network, ticking, &["PoolNearlyFull", "PoolNearlyClaimed"]);
+
+    network.config["ipam"]["pools"] = json!("10.49.0.0/24");
+    let (block, copy) = (
+        &network.block_files()[0],
+        network.state_dir().join("nodes/n2"),
+    );
+    fs::create_dir(&copy).unwrap();
+    fs::write(copy.join(block.file_name().unwrap()), "").unwrap();
+    fires(&network, ticking, &["DuplicateAddresses", "NeedsRepair"]);
+
+    network.config["ipam"]["pools"] = json!("nonsense");
+    fires(&network, ticking, &["Unreadable"]);
+    let mut cut_off = Network::new(json!({"subnet": "usePodCidr"}));
+    cut_off.config["ipam"]["kubeconfig"] = json!(cut_off.path("missing"));
+    fires(&cut_off, ticking, &["ApiUnreachable"]);
+}
