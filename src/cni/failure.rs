@@ -50,7 +50,7 @@ impl Failure {
             | Error::Refused(Refusal::BadChoice(_))
             | Error::FileLedgerInCluster => 7,
             Error::Config(ConfigError::NoPodCidr { .. })
-            | Error::Store(StoreError::LockTimeout { .. })
+            | Error::Store(StoreError::LockTimeout { .. } | StoreError::LockDeleted(_))
             | Error::Api(ApiError::NoAnswer(_) | ApiError::Refused { .. }) => 11,
             Error::Full { .. } | Error::Refused(Refusal::NoPool { .. }) => 100,
             Error::Refused(Refusal::Unavailable { .. }) | Error::MayBeAlive { .. } => 101,

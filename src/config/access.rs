@@ -17,9 +17,11 @@ pub struct NodeName {
 impl NodeName {
     pub(super) fn read(root: &Field, ipam: &Field, under_calico: bool) -> Result<NodeName> {
         let given = ipam.get("nodeName").or_else(|| root.get("nodename"));
-        let file = root.optional("nodename_file", Field::text)?;
+        let file = root.optional("nodename_file", Field::short_text)?;
         Ok(NodeName {
-            given: given.map(|field| field.string()).transpose()?,
+            given: given
+                .map(|field| field.short_text().map(str::to_owned))
+                .transpose()?,
             file: (file.or(under_calico.then_some(CALICO_NODENAME_FILE))).map(PathBuf::from),
         })
     }
@@ -38,7 +40,7 @@ pub struct Access {
 
 impl Access {
     pub(super) fn read(root: &Field, ipam: &Field) -> Result<Option<Access>> {
-        if let Some(path) = ipam.optional("kubeconfig", Field::text)? {
+        if let Some(path) = ipam.optional("kubeconfig", Field::short_text)? {
             return Ok(Some(Access::kubeconfig(path.into())));
         }
         let key = |section: &str, key: &str| {

@@ -120,6 +120,14 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// A path or a name, which messages repeat whole.
+    pub fn short_text(&self) -> Result<&'a str> {
+        match self.text()? {
+            text if text.len() <= 4096 => Ok(text),
+            _ => Err(self.invalid("is longer than the limit of 4096 bytes")),
+        }
+    }
+
     pub fn string(&self) -> Result<String> {
         self.text().map(str::to_owned)
     }
@@ -143,7 +151,7 @@ impl<'a> Field<'a> {
     }
 
     /// The items of a list. Anything else is a list of one.
-    pub fn items(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+    pub fn items(&self) -> impl Iterator<Item = Field<'a>> + Clone + use<'a> {
         let (items, numbered) = match self.json {
             Json::List(items) => (items.as_slice(), true),
             json => (std::slice::from_ref(json), false),

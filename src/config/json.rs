@@ -40,17 +40,30 @@ impl<'a> Json<'a> {
 #[derive(Clone, Copy)]
 struct Budget<'b>(&'b Cell<usize>);
 
+impl Budget<'_> {
+    fn spend<E: Error>(self, values: usize) -> std::result::Result<(), E> {
+        let left =
+            self.0.get().checked_sub(values).ok_or_else(|| {
+                E::custom(format_args!("more than the limit of {MAX_VALUES} values"))
+            })?;
+        self.0.set(left);
+        Ok(())
+    }
+}
+
 type Parsed<'a, E> = std::result::Result<Json<'a>, E>;
 
 impl<'a> DeserializeSeed<'a> for Budget<'_> {
     type Value = Json<'a>;
 
     fn deserialize<D: Deserializer<'a>>(self, reader: D) -> Parsed<'a, D::Error> {
-        let left = self.0.get().checked_sub(1).ok_or_else(|| {
-            Error::custom(format_args!("more than the limit of {MAX_VALUES} values"))
-        })?;
-        self.0.set(left);
-        reader.deserialize_any(self)
+        self.spend::<D::Error>(1)?;
+        let json = reader.deserialize_any(self)?;
+        if let Json::Text(text) = &json {
+            // A comma-separated string may be read as a list.
+            self.spend::<D::Error>(text.matches(',').count())?;
+        }
+        Ok(json)
     }
 }
 

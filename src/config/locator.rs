@@ -22,7 +22,7 @@ impl Locator {
             return Err(field.invalid(format!("{:?} {IDENTIFIER_RULE}", excerpt(name))));
         }
         let ipam = |key| root.get("ipam")?.get(key);
-        let path = |field: Field| field.text().map(PathBuf::from);
+        let path = |field: Field| field.short_text().map(PathBuf::from);
         Ok(Locator {
             name: name.to_owned(),
             data_dir: ipam("dataDir").map(path).transpose()?,

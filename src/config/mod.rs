@@ -133,7 +133,7 @@ impl Config {
             warnings: Vec::new(),
         };
         ipam.check_keys(&KEYS, &mut leniency)?;
-        ipam.optional("logFile", Field::text)?;
+        ipam.optional("logFile", Field::short_text)?;
 
         let access = Access::read(root, &ipam)?;
         let ledger = ipam.optional("ledger", read_ledger)?;
@@ -152,6 +152,9 @@ impl Config {
                 .is_some_and(|main| main.text().ok() == Some("calico"));
         let flag = |key| Ok::<_, ConfigError>(ipam.optional(key, Field::boolean)? == Some(true));
         let routes = ipam.get("routes").into_iter().flat_map(|list| list.items());
+        if let Some(route) = routes.clone().nth(Route::MAX) {
+            return Err(route.invalid(format!("is past the limit of {} routes", Route::MAX)));
+        }
         let mut config = Config {
             routes: routes
                 .map(|route| Route::read(&route, &mut leniency))
@@ -179,7 +182,9 @@ impl Config {
                 .unwrap_or(300),
             persistent: flag("persistent")?,
             fail_status_when_full: flag("failStatusWhenFull")?,
-            resolv_conf: ipam.optional("resolvConf", Field::text)?.map(PathBuf::from),
+            resolv_conf: ipam
+                .optional("resolvConf", Field::short_text)?
+                .map(PathBuf::from),
             runtime_ranges: source == Source::Ranges && declares_ip_ranges(root),
             file_by_default: source == Source::File && ledger.is_none(),
             warnings: Vec::new(),

@@ -157,7 +157,7 @@ fn pool_object(object: &Field, leniency: &mut Leniency) -> Result<Vec<(IpNet, Po
     object.check_keys(&POOL_KEYS, leniency)?;
     let namespaces = object.optional("namespaces", Field::strings)?;
     let options = PoolOptions {
-        name: object.optional("name", Field::text)?.map(Rc::from),
+        name: object.optional("name", Field::short_text)?.map(Rc::from),
         block_size: object.optional("blockSize", Field::number)?,
         exclude: exclusions(object)?.into(),
         namespaces: namespaces.filter(|names| !names.is_empty()).map(Rc::from),

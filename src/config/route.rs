@@ -26,6 +26,8 @@ pub struct Route {
 }
 
 impl Route {
+    pub(super) const MAX: usize = 10_000;
+
     pub fn to(dst: IpNet, gw: Option<Address>) -> Route {
         Route {
             dst,

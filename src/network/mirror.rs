@@ -1,12 +1,13 @@
 //! Keeps our leases and host-local's files in step, so that either plugin can serve the next call.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::error::Result;
 use super::site::Site;
 use super::state::{Freed, State};
 use crate::address::Address;
-use crate::allocate::{Attachment, Holder, Lease, Record};
+use crate::allocate::{Attachment, BlockId, Holder, Lease, Record};
 use crate::store::Entry;
 
 impl State<'_> {
@@ -47,18 +48,8 @@ impl State<'_> {
             Some(_) if holder.is_none() => return self.restore_file(&entry),
             // host-local has deleted our holder and given the address to another.
             Some(_) => {}
-            None => {
-                // The file of a lease that a reboot ended, unless host-local has given it again.
-                let outlived = matches!(entry.record, Record::Leased(_))
-                    && holder.is_none_or(|holder| entry.record.attachment() == Some(holder))
-                    && !self
-                        .liveness
-                        .survey()
-                        .is_some_and(|survey| survey.finds(address));
-                if let Some(mirror) = self.mirror.as_ref().filter(|_| outlived) {
-                    return Ok(mirror.remove(address, holder)?);
-                }
-            }
+            None if self.remove_if_outlived(&entry, holder)? => return Ok(()),
+            None => {}
         }
         let holder = holder.cloned().map_or(Holder::Found, Holder::Attachment);
         let lease = Lease {
@@ -102,6 +93,43 @@ impl State<'_> {
                 .liveness
                 .survey()
                 .is_some_and(|survey| !survey.finds(entry.address))
+    }
+
+    /// Removes the file of an address that we do not lease, if a reboot has ended its holder: it
+    /// is that of our own lease from an earlier boot, or it was written before this one.
+    fn remove_if_outlived(&self, entry: &Entry, holder: Option<&Attachment>) -> Result<bool> {
+        let (Some(mirror), address) = (&self.mirror, entry.address) else {
+            return Ok(false);
+        };
+        let ours = matches!(entry.record, Record::Leased(_))
+            && holder.is_none_or(|holder| entry.record.attachment() == Some(holder));
+        let uptime = Duration::from_micros(self.now.micros);
+        let found = || self.liveness.survey().map(|survey| survey.finds(address));
+        let outlived = match ours {
+            // Unless host-local has given it to the same container again.
+            true => found() != Some(true),
+            // The clock may have been stepped, so age counts only with the survey's word.
+            false => !self.persistent && mirror.is_older(address, uptime) && found() == Some(false),
+        };
+        if outlived {
+            mirror.remove(address, holder)?;
+        }
+        Ok(outlived)
+    }
+
+    /// For an empty block that is about to go, since its records are what shows that such files
+    /// are from an earlier boot.
+    pub(super) fn remove_outlived_files(&mut self, id: &BlockId) -> Result<()> {
+        let Some(mirror) = &self.mirror else {
+            return Ok(());
+        };
+        let files = BTreeMap::from_iter(mirror.leases()?);
+        for entry in self.entries(id)? {
+            if let Some(holder) = files.get(&entry.address) {
+                self.remove_if_outlived(&entry, holder.as_ref())?;
+            }
+        }
+        Ok(())
     }
 
     /// A missing file may be host-local's DEL or somebody's `rm`, so it alone frees nothing.

@@ -9,7 +9,9 @@ use crate::address::{Address, AddressSet};
 use crate::allocate::{Attachment, Block, BlockId, Header, Lease, Moment, Record, Vacancy};
 use crate::config::{Config, Locator, Persona, Source};
 use crate::host;
-use crate::store::{Entry, HostLocalFolder, Journal, LOCK_TIMEOUT, Lock, Roster, Store};
+use crate::store::{
+    Entry, HostLocalFolder, Journal, LOCK_TIMEOUT, Lock, Roster, Store, StoreError,
+};
 
 /// A lease that was ended.
 #[derive(Debug, Serialize)]
@@ -96,6 +98,15 @@ impl<'a> State<'a> {
         self.lock.is_none()
     }
 
+    /// Whoever deletes the lock file lets other calls in, after which what we read is out of date.
+    fn check_lock(&self) -> Result<()> {
+        let path = self.store.lock_path();
+        match &self.lock {
+            Some(lock) if !lock.is(&path) => Err(StoreError::LockDeleted(path).into()),
+            _ => Ok(()),
+        }
+    }
+
     pub fn lease_in<'r>(&self, record: &'r Record) -> Option<&'r Lease> {
         record.lease(self.now.boot, self.persistent)
     }
@@ -141,6 +152,7 @@ impl<'a> State<'a> {
 
     pub fn write(&mut self, entry: Entry, durable: bool) -> Result<()> {
         if !self.is_rehearsal() {
+            self.check_lock()?;
             self.store.write(&entry, durable)?;
         }
         let offset = entry.address.offset_from(entry.block.span().first) as u16;
@@ -211,6 +223,7 @@ impl<'a> State<'a> {
 
     /// Writes a block whole, as a new one or in place of the old.
     pub fn put_block(&mut self, id: &BlockId, header: Header, records: &[Record]) -> Result<()> {
+        self.check_lock()?;
         self.store.create(id, &header, records)?;
         self.blocks.retain(|block| block.id != *id);
         let block = self
@@ -237,6 +250,8 @@ impl<'a> State<'a> {
 
     pub fn remove_block(&mut self, id: &BlockId) -> Result<()> {
         if !self.is_rehearsal() {
+            self.check_lock()?;
+            self.remove_outlived_files(id)?;
             // The roster goes first, or the block would look lost.
             if let Some(mut roster) = Roster::read(&self.store)? {
                 roster.blocks.retain(|cidr| *cidr != id.cidr);

@@ -62,8 +62,8 @@ fn value<'a>(body: &'a str, key: &str) -> Option<&'a str> {
 /// The format version that a file starts with, whatever follows.
 pub fn version(start: &[u8]) -> Option<u64> {
     let rest = start.strip_prefix(MAGIC.as_bytes())?;
-    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    str::from_utf8(&rest[..digits]).ok()?.parse().ok()
+    let word = rest.split(u8::is_ascii_whitespace).next()?;
+    str::from_utf8(word).ok()?.parse().ok()
 }
 
 pub fn encode_header(id: &BlockId, header: &Header) -> Line {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::blocks::names_in;
 use super::{LOCK_TIMEOUT, Lock, Result, private_file};
@@ -63,6 +64,13 @@ impl HostLocalFolder {
             }
         }
         Ok(leases)
+    }
+
+    /// Whether the address's file was last written more than `age` ago, by the wall clock.
+    pub fn is_older(&self, address: Address, age: Duration) -> bool {
+        let status = self.path.join(address.to_string()).metadata().ok();
+        let elapsed = status.and_then(|status| status.modified().ok()?.elapsed().ok());
+        elapsed.is_some_and(|elapsed| elapsed > age)
     }
 
     /// With no holder the file is empty, which keeps host-local off the address all the same.

@@ -31,6 +31,8 @@ pub enum StoreError {
         waited.as_secs_f32().round()
     )]
     LockTimeout { path: PathBuf, waited: Duration },
+    #[error("{0:?} was deleted while this call held it, so it stopped; repeat the call")]
+    LockDeleted(PathBuf),
     #[error(
         "{path:?} has format version {version}, newer than this release's {}; it is left \
          untouched, so install the release that wrote it, or a later one",
