@@ -27,6 +27,8 @@ mod cli;
 mod cluster;
 mod cni;
 mod config;
+#[cfg(test)]
+mod fuzz;
 mod host;
 mod ledger;
 mod network;

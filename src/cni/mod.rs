@@ -16,6 +16,8 @@ use crate::config::{Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_
 use crate::network::{self, Network};
 use crate::store::Journal;
 use env::Verb;
+#[cfg(test)]
+pub use env::parse_args;
 use failure::Failure;
 pub use version::Version;
 
