@@ -76,7 +76,7 @@ pub trait Ledger {
 
     /// Makes sure of a block that the node has a file for, in which it holds `leased`: adopts its
     /// own claim again, or makes a new one. Either way the claim's version changes, which voids any
-    /// delete still on its way.
+    /// delete still on its way. Call it on the value that gave the holdings, which remembers `known`.
     fn confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Outcome>;
 
     /// Fails with 409 if the claim has changed since `claim` was recorded.

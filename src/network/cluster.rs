@@ -201,13 +201,14 @@ impl<'a> Link<'a> {
         namespaces.truncate(NAMESPACES_KEPT);
         let blocks = network.lock(None)?.blocks;
 
-        let (mut kept, holdings) = network.ask(api, &blocks, &namespaces)?;
+        let ledger = network.ledger();
+        let (mut kept, holdings) = network.ask(api, ledger.as_deref(), &blocks, &namespaces)?;
         if let Some(old) = old {
             (kept.reported, kept.full) = (old.reported, old.full);
         }
         let state = network.lock(None)?;
         kept.write(&network.kept_path())?;
-        let Some(ledger) = network.ledger() else {
+        let Some(ledger) = ledger else {
             return Ok(());
         };
         for block in self.unconfirmed(state, &network.site_from(Some(kept))?, &holdings)? {
@@ -337,11 +338,12 @@ impl Network<'_> {
     pub(super) fn ask(
         &self,
         api: &Api,
+        ledger: Option<&dyn Ledger>,
         blocks: &[Block],
         namespaces: &[String],
     ) -> Result<(Kept, Vec<Holding>)> {
         let mut kept = Kept::new(self.kept_source(), host::now()?);
-        let Some(ledger) = self.ledger() else {
+        let Some(ledger) = ledger else {
             let node = Node::get(api, &self.node)?;
             kept.pod_cidrs = node.map_or(Vec::<IpNet>::new(), |node| node.pod_cidrs());
             return Ok((kept, Vec::new()));

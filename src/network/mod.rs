@@ -86,7 +86,9 @@ impl<'a> Network<'a> {
             return self.site_from(None);
         };
         api.allow(Duration::from_secs(5));
-        match (self.ask(api, &self.rehearse()?.blocks, &[]), self.kept()) {
+        let blocks = self.rehearse()?.blocks;
+        let answer = self.ask(api, self.ledger().as_deref(), &blocks, &[]);
+        match (answer, self.kept()) {
             (Ok((mut kept, holdings)), _) => {
                 // One that only awaits confirming is still ours.
                 kept.claims = holdings.into_iter().map(|holding| holding.claim).collect();
