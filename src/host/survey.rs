@@ -51,8 +51,8 @@ impl Survey {
 struct Surveyor {
     survey: Survey,
     visited: BTreeSet<u64>,
-    /// Namespaces that some process has mounted where we may not go.
-    out_of_reach: BTreeSet<u64>,
+    /// Namespaces that are mounted where we may not go, each with a process that has it so.
+    out_of_reach: BTreeSet<(u64, PathBuf)>,
     mount_namespaces: BTreeSet<PathBuf>,
     /// The inodes of `net/dev` in `/proc`, which tell namespaces apart when nothing else may.
     tables_read: BTreeSet<u64>,
@@ -76,8 +76,25 @@ impl Surveyor {
                 unless_vanished(self.visit_process(&entry.path()))?;
             }
         }
-        match self.out_of_reach.is_subset(&self.visited) {
-            true => Ok(self.survey),
+        for (inode, process) in std::mem::take(&mut self.out_of_reach) {
+            unless_vanished(self.look_again(inode, &process))?;
+        }
+        Ok(self.survey)
+    }
+
+    /// Pods come and go meanwhile. A namespace that was out of reach spoils the survey only if it
+    /// is still mounted, and not at the same path for us.
+    fn look_again(&mut self, inode: u64, process: &Path) -> io::Result<()> {
+        let mounts =
+            || Ok::<_, io::Error>(mounted(process)?.into_iter().filter(|it| it.0 == inode));
+        if self.visited.contains(&inode) {
+            return Ok(());
+        }
+        for (_, path) in mounts()? {
+            unless_vanished(self.visit(&path, inode, None))?;
+        }
+        match self.visited.contains(&inode) || mounts()?.next().is_none() {
+            true => Ok(()),
             false => Err(io::ErrorKind::PermissionDenied.into()),
         }
     }
@@ -148,24 +165,20 @@ impl Surveyor {
         {
             return Ok(());
         }
-        for line in fs::read(process.join("mountinfo"))?.split(|byte| *byte == b'\n') {
-            let mut fields = line.split(|byte| *byte == b' ').skip(3);
-            let root = fields.next().and_then(|root| str::from_utf8(root).ok());
-            let inode = root.and_then(|root| namespace_inode(root, "net"));
-            if let (Some(inode), Some(target)) = (inode, fields.next()) {
-                let path = PathBuf::from(unescape(target));
-                let reached = process
-                    .join("root")
-                    .join(path.strip_prefix("/").unwrap_or(&path));
-                let netns = seen_from.map(|seen_from| Netns {
-                    path,
-                    inode,
-                    seen_from,
-                });
-                match unless_vanished(self.visit(&reached, inode, netns)) {
-                    Err(error) if is_denied(&error) => drop(self.out_of_reach.insert(inode)),
-                    result => result?,
+        for (inode, path) in mounted(process)? {
+            let reached = process
+                .join("root")
+                .join(path.strip_prefix("/").unwrap_or(&path));
+            let netns = seen_from.map(|seen_from| Netns {
+                path,
+                inode,
+                seen_from,
+            });
+            match unless_vanished(self.visit(&reached, inode, netns)) {
+                Err(error) if is_denied(&error) => {
+                    self.out_of_reach.insert((inode, process.to_owned()));
                 }
+                result => result?,
             }
         }
         self.mount_namespaces.extend(namespace);
@@ -199,6 +212,17 @@ impl Surveyor {
         }
         Ok(())
     }
+}
+
+/// The network namespaces among a process's mounts: each one's inode, and its path for that process.
+fn mounted(process: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let table = fs::read(process.join("mountinfo"))?;
+    let mounts = table.split(|byte| *byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|byte| *byte == b' ').skip(3);
+        let inode = namespace_inode(str::from_utf8(fields.next()?).ok()?, "net")?;
+        Some((inode, unescape(fields.next()?).into()))
+    });
+    Ok(mounts.collect())
 }
 
 /// The addresses in `fib_trie`, where each is a leaf followed by its routes.
