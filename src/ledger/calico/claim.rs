@@ -210,9 +210,11 @@ impl Calico<'_> {
     fn take(&self, mut block: IpamBlock, busy: &AddressSet, route: bool) -> Result<Outcome> {
         let (api, owner) = (self.api, &self.owner);
         let ours = block.marked(owner).union(&self.free(&block)?);
-        let pin = block
-            .pin(owner)
-            .or(ours.intersect(busy).first())
+        let (present, busy) = (block.pin(owner), ours.intersect(busy));
+        let pin = present
+            .filter(|pin| busy.contains(*pin))
+            .or(busy.first())
+            .or(present)
             .or(ours.first());
         let Some(pin) = pin else {
             return denied("Calico has allocated all of its addresses");

@@ -263,6 +263,22 @@ mod tests {
     }
 
     #[test]
+    fn only_a_selector_that_needs_no_labels_is_everything() {
+        for (text, expected) in [
+            ("", true),
+            ("(all()) && global()", true),
+            ("!all()", false),
+            ("all() && has(a)", false),
+        ] {
+            assert_eq!(
+                Selector::parse(text).unwrap().is_everything(),
+                expected,
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
     fn any_text_parses_or_is_refused_at_a_place_inside_it() {
         let pieces: Vec<&str> = "a é ' \" 'x' ( ) { } , ! != == && || has( all( in not"
             .split(' ')

@@ -1,0 +1,11 @@
+# Stops Calico's installer from replacing /opt/cni/bin/calico-ipam each time calico-node starts:
+#   kubectl -n kube-system patch daemonset calico-node --patch-file keep-block-ipam.yaml
+# From then on, a new node has no calico-ipam until block-ipam is installed under that name.
+spec:
+  template:
+    spec:
+      initContainers:
+        - name: install-cni
+          env:
+            - name: SKIP_CNI_BINARIES
+              value: calico-ipam
