@@ -34,9 +34,13 @@ mod ledger;
 mod network;
 mod store;
 
+use nix::sys::signal::{SigSet, Signal};
+
 /// Acts as the plugin if `CNI_COMMAND` is set and there are no arguments, else as the operator's
 /// tool. Returns the exit status.
 pub fn run() -> u8 {
+    // A closed pipe or socket is then an error like any other.
+    let _ = SigSet::from(Signal::SIGPIPE).thread_block();
     let called = std::env::var_os("CNI_COMMAND").is_some_and(|verb| !verb.is_empty());
     if called && std::env::args_os().len() <= 1 {
         cni::run()

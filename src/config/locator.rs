@@ -51,5 +51,6 @@ pub const IDENTIFIER_RULE: &str = "must start with a letter or digit, hold only 
 pub fn is_identifier(text: &str) -> bool {
     text.len() <= 255
         && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && (text.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        && (text.bytes())
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-'))
 }

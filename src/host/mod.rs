@@ -4,9 +4,10 @@ mod netns;
 pub mod routes;
 mod survey;
 
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use nix::time::{ClockId, clock_gettime};
 use xxhash_rust::xxh64::xxh64;
@@ -52,7 +53,9 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 pub fn now() -> Result<Moment, IoError> {
-    let id = fs::read(BOOT_ID).doing("read", BOOT_ID)?;
+    let mut id = [0; 64];
+    let length = File::open(BOOT_ID).and_then(|mut file| file.read(&mut id));
+    let id = &id[..length.doing("read", BOOT_ID)?];
     let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).doing("read", "CLOCK_BOOTTIME")?;
     Ok(Moment {
         boot: Boot(xxh64(id.trim_ascii(), 0)),

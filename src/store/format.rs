@@ -50,13 +50,20 @@ fn is_sealed(line: &Line, address: Address) -> bool {
 }
 
 fn body(line: &Line, address: Address) -> Option<&str> {
-    is_sealed(line, address).then(|| str::from_utf8(line[..BODY].trim_ascii_end()).ok())?
+    is_sealed(line, address).then(|| str::from_utf8(&line[..BODY]).ok())?
 }
 
-/// The value of `key=` among the words. Keys that a later release adds are passed over.
-fn value<'a>(body: &'a str, key: &str) -> Option<&'a str> {
-    body.split(' ')
-        .find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
+/// The values of the `key=value` words for `keys`. Keys that a later release adds are passed over.
+fn values<'a, const N: usize>(words: &'a str, keys: [&str; N]) -> [Option<&'a str>; N] {
+    let mut values = [None; N];
+    // The first empty word is where the padding starts.
+    let words = words.split(' ').take_while(|word| !word.is_empty());
+    for (key, value) in words.filter_map(|word| word.split_once('=')) {
+        if let Some(index) = keys.iter().position(|known| *known == key) {
+            values[index] = Some(value);
+        }
+    }
+    values
 }
 
 /// The format version that a file starts with, whatever follows.
@@ -86,15 +93,16 @@ pub fn encode_header(id: &BlockId, header: &Header) -> Line {
 
 pub fn decode_header(id: &BlockId, line: &Line) -> Option<Header> {
     let body = body(line, id.span().last).filter(|_| version(line) == Some(VERSION))?;
+    let [ledger, tenure, uid, version] = values(body, ["ledger", "tenure", "claim", "version"]);
     let claim = || {
         Some(ClaimRef {
-            uid: unescape(value(body, "claim")?),
-            version: unescape(value(body, "version")?),
+            uid: unescape(uid?),
+            version: unescape(version?),
         })
     };
     Some(Header {
-        ledger: value(body, "ledger")?.to_owned(),
-        tenure: match value(body, "tenure")? {
+        ledger: ledger?.to_owned(),
+        tenure: match tenure? {
             "local" => Tenure::Local,
             "claimed" => Tenure::Claimed(claim()?),
             "returning" => Tenure::Returning(claim()?),
@@ -179,17 +187,31 @@ pub fn decode_record(address: Address, line: &Line) -> Option<Record> {
         return is_sealed(line, address).then_some(Record::Unused);
     }
     let (holder, rest) = body(line, address)?.get(HOLDER..)?.split_once(' ')?;
-    let text = |key| value(rest, key).map(unescape).unwrap_or_default();
+    let keys = [
+        "if", "prefix", "gw", "netns", "inode", "mnt", "uid", "ns", "pod",
+    ];
+    let [
+        ifname,
+        prefix,
+        gateway,
+        path,
+        inode,
+        mnt,
+        uid,
+        namespace,
+        name,
+    ] = values(rest, keys);
+    let text = |value: Option<&str>| value.map(unescape).unwrap_or_default();
     let attachment = || Attachment {
         container: holder.to_owned(),
-        ifname: text("if"),
+        ifname: text(ifname),
     };
     let netns = || {
-        let path = percent_decode_str(value(rest, "netns")?).collect();
+        let path = Cow::from(percent_decode_str(path?)).into_owned();
         Some(Netns {
             path: OsString::from_vec(path).into(),
-            inode: value(rest, "inode")?.parse().ok()?,
-            seen_from: value(rest, "mnt")?.parse().ok()?,
+            inode: inode?.parse().ok()?,
+            seen_from: mnt?.parse().ok()?,
         })
     };
     let since = moment(line)?;
@@ -206,13 +228,13 @@ pub fn decode_record(address: Address, line: &Line) -> Option<Record> {
             },
             since,
             persistent: state == b"pinned ",
-            prefix: value(rest, "prefix").and_then(|prefix| prefix.parse().ok()),
-            gateway: value(rest, "gw").and_then(|gateway| gateway.parse().ok()),
+            prefix: prefix.and_then(|prefix| prefix.parse().ok()),
+            gateway: gateway.and_then(|gateway| gateway.parse().ok()),
             netns: netns(),
             pod: Pod {
-                namespace: text("ns"),
-                name: text("pod"),
-                uid: text("uid"),
+                namespace: text(namespace),
+                name: text(name),
+                uid: text(uid),
             },
         }),
         _ => return None,

@@ -1,9 +1,12 @@
 //! host-local's folder for a network: one file per address, holding `<container ID>\r\n<interface>`.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::time::Duration;
+
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
 
 use super::blocks::names_in;
 use super::{LOCK_TIMEOUT, Lock, Result, private_file};
@@ -53,13 +56,23 @@ impl HostLocalFolder {
     pub fn leases(&self) -> Result<Vec<(Address, Option<Attachment>)>> {
         let mut leases = Vec::new();
         let mut buffer = [0; 512];
+        // Opened once, so that the kernel need not walk to it again for each file.
+        let Some(folder) = if_exists(File::open(&self.path)).doing("open", &self.path)? else {
+            return Ok(leases);
+        };
         for name in names_in(&self.path)? {
             let Some(address) = name.to_str().and_then(|name| name.parse().ok()) else {
                 continue;
             };
-            let path = self.path.join(name);
-            let read = File::open(&path).and_then(|mut file| file.read(&mut buffer));
-            if let Some(length) = if_exists(read).doing("read", &path)? {
+            let file = openat(
+                &folder,
+                &*name,
+                OFlag::O_RDONLY | OFlag::O_CLOEXEC,
+                Mode::empty(),
+            );
+            let file = file.map(File::from).map_err(io::Error::from);
+            let read = file.and_then(|mut file| file.read(&mut buffer));
+            if let Some(length) = if_exists(read).doing("read a lease in", &self.path)? {
                 leases.push((address, holder(&buffer[..length])));
             }
         }
