@@ -212,13 +212,16 @@ impl Network<'_> {
                 };
                 written.push(entry.clone());
                 state.write(entry, state.persistent)?;
-                if let Some(mirror) = state
-                    .mirror
-                    .as_ref()
-                    .filter(|_| site.source == Source::Ranges)
-                {
-                    mirror.write(address, Some(&request.attachment))?;
-                    mirror.write_last_reserved(demand.set, address)?;
+                match &state.mirror {
+                    Some(mirror) if site.source == Source::Ranges => {
+                        mirror.write(address, Some(&request.attachment))?;
+                        mirror.write_last_reserved(demand.set, address)?;
+                    }
+                    // Back in host-local mode, the earlier holder named there would be adopted.
+                    Some(mirror) if mirror.has(address) => {
+                        mirror.write(address, Some(&request.attachment))?;
+                    }
+                    _ => {}
                 }
                 Ok(())
             });

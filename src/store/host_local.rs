@@ -79,6 +79,10 @@ impl HostLocalFolder {
         Ok(leases)
     }
 
+    pub fn has(&self, address: Address) -> bool {
+        self.path.join(address.to_string()).exists()
+    }
+
     /// Whether the address's file was last written more than `age` ago, by the wall clock.
     pub fn is_older(&self, address: Address, age: Duration) -> bool {
         let status = self.path.join(address.to_string()).metadata().ok();
