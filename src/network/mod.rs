@@ -27,7 +27,6 @@ pub use gc::{Changes, Target, collect};
 pub use hand_back::HandedBack;
 pub use liveness::Liveness;
 pub use site::Site;
-pub use state::Freed;
 
 use crate::allocate::{Attachment, Block, Stock};
 use crate::cluster::{Api, ApiError, Kept};

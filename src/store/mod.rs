@@ -13,7 +13,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use blocks::{Contents, Entry, Scan, Store};
+pub use blocks::{Contents, Entry, Store};
 pub use host_local::HostLocalFolder;
 pub use journal::{Journal, printable};
 pub use lock::{LOCK_TIMEOUT, Lock};
