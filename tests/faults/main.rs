@@ -1,0 +1,18 @@
+//! Crashes, failing disks, reboots and lost state, made for real. After each of them no address
+//! has two live holders, every address can be had again, and no live pod has lost its lease.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod host;
+mod node;
+mod trace;
+
+mod damage;
+mod disk;
+mod input;
+mod locks;
+mod netns;
+mod reboot;
+mod soak;
+mod sweeps;

@@ -1,0 +1,244 @@
+//! Concurrent calls, kills and lost DELs, while the configuration changes under them; between
+//! rounds, a reboot, a GC or lost state. `scripts/soak` runs it for longer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::host::on_private_host;
+use crate::node::{Mode, Node};
+use crate::support::{Call, EXE, Reply};
+
+const WORKERS: u64 = 6;
+const ROUND: u64 = 50;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+fn use_ranges(ipam: &mut Value) {
+    ipam["pools"] = Value::Null;
+    ipam["subnet"] = json!("10.30.0.0/26,fd30::/122");
+    ipam["rangeEnd"] = json!("fd30::3e");
+}
+
+/// The runtime's view. Pods leave `node.pods` before their DEL starts and enter after their ADD
+/// ends, so an address seen twice there did have two holders.
+struct Soak {
+    node: Mutex<Node>,
+    /// What the next call is given.
+    config: Mutex<Value>,
+    plain: Value,
+    exe: PathBuf,
+    tally: Mutex<BTreeMap<&'static str, u64>>,
+}
+
+impl Soak {
+    fn count(&self, event: &'static str) {
+        *self.tally.lock().unwrap().entry(event).or_default() += 1;
+    }
+
+    fn call(&self, verb: &str, id: &str) -> Call {
+        Call::new(self.config.lock().unwrap().clone(), verb, id).exe(&self.exe)
+    }
+
+    /// The same addresses in another mode, block size, node name or extent.
+    fn reconfigure(&self, random: &mut Rng) {
+        let mut config = self.plain.clone();
+        let ipam = &mut config["ipam"];
+        ipam["blockSize"] = json!(random.u8(26..=32));
+        ipam["blockSizeIPv6"] = json!(random.u8(122..=128));
+        ipam["reuseDelaySeconds"] = json!(random.u8(..2));
+        if random.u8(..3) == 0 {
+            let first = random.u8(..50);
+            ipam["exclude"] = json!(format!("10.30.0.{first}-10.30.0.{}", first + 12));
+        }
+        if random.u8(..4) == 0 {
+            ipam["nodeName"] = json!("renamed");
+        }
+        if random.u8(..3) == 0 {
+            use_ranges(ipam);
+        }
+        *self.config.lock().unwrap() = config;
+        self.count("reconfiguration");
+    }
+
+    /// Kills the call at some point of the time that the last one took.
+    fn kill(&self, call: Call, within: Duration, random: &mut Rng) -> Reply {
+        let mut running = call.spawn();
+        thread::sleep(within.mul_f64(random.f64()));
+        running.child.kill().unwrap();
+        let reply = running.wait();
+        if reply.status.is_none() {
+            self.count("killed");
+        }
+        reply
+    }
+
+    fn add(&self, id: &str, with_netns: bool) -> bool {
+        let netns = with_netns.then(|| self.node.lock().unwrap().network.netns(id));
+        let reply = match &netns {
+            Some(netns) => self.call("ADD", id).netns(netns).run(),
+            None => self.call("ADD", id).run(),
+        };
+        if !reply.success() {
+            reply.refused(100);
+            self.count("refused as full");
+            self.call("DEL", id).run().ok();
+            return false;
+        }
+        netns.iter().for_each(|it| it.configure(&reply.addresses()));
+        let mut node = self.node.lock().unwrap();
+        node.admit(id, reply);
+        node.netns.extend(netns.map(|netns| (id.to_owned(), netns)));
+        self.count("ADD");
+        true
+    }
+
+    /// Takes a pod out of the view, and says whether it had a netns.
+    fn end(&self, id: &str) -> bool {
+        let mut node = self.node.lock().unwrap();
+        node.pods.remove(id).unwrap();
+        let netns = node.netns.remove(id);
+        drop(node);
+        netns.is_some()
+    }
+
+    fn work(&self, mut mine: Vec<String>, mut random: Rng) {
+        let mut usual = Duration::from_millis(3);
+        for _ in 0..ROUND {
+            let new = format!("{:032x}", random.u128(..));
+            let old = random.choice(0..mine.len());
+            match (random.u8(..100), old) {
+                (0..3, _) => self.reconfigure(&mut random),
+                (3..13, _) => {
+                    self.kill(self.call("ADD", &new), usual, &mut random);
+                    if random.bool() {
+                        self.call("DEL", &new).run().ok();
+                    } else if self.add(&new, false) {
+                        mine.push(new);
+                    }
+                }
+                (13..15, _) => {
+                    self.kill(self.call("GC", ""), usual, &mut random);
+                }
+                (15..25, Some(old)) => {
+                    let added = self.node.lock().unwrap().pods[&mine[old]].clone();
+                    let check = self.call("CHECK", &mine[old]);
+                    let start = Instant::now();
+                    check.key("prevResult", added.json()).run().ok();
+                    usual = start.elapsed();
+                    self.count("CHECK");
+                }
+                (roll @ 25..64, Some(old)) => {
+                    let id = mine.swap_remove(old);
+                    if self.end(&id) && random.bool() {
+                        self.count("lost DEL");
+                        continue;
+                    }
+                    if roll < 35 {
+                        self.kill(self.call("DEL", &id), usual, &mut random);
+                    }
+                    self.call("DEL", &id).run().ok();
+                    self.count("DEL");
+                }
+                _ if self.add(&new, random.u8(..30) == 0) => mine.push(new),
+                _ => {}
+            }
+        }
+    }
+
+    fn between_rounds(&self, random: &mut Rng) {
+        let mut node = self.node.lock().unwrap();
+        match random.u8(..8) {
+            0 => {
+                node.reboot();
+                self.count("reboot");
+            }
+            1 => {
+                let entry = |id| json!({"containerID": id, "ifname": "eth0"});
+                let valid = node.pods.keys().map(entry).collect();
+                let gc = self.call("GC", "").key("cni.dev/valid-attachments", valid);
+                gc.run().ok();
+                self.count("GC");
+            }
+            2 => {
+                // Only a pod with a netns can be found again, and it is found without its name.
+                let pods = Vec::from_iter(node.pods.keys().cloned());
+                let (found, unseen): (Vec<_>, Vec<_>) =
+                    pods.iter().partition(|id| node.netns.contains_key(*id));
+                unseen.iter().for_each(|id| node.stop(id));
+                match random.choice(node.network.block_files()) {
+                    Some(path) if random.bool() => fs::write(path, "").unwrap(),
+                    _ => node.delete_state(),
+                }
+                self.assert_whole(&mut node);
+                found.iter().for_each(|id| node.stop(id));
+                self.count("lost state");
+            }
+            _ => {}
+        }
+    }
+
+    /// With no exclusions, exactly the addresses that no pod holds can be had.
+    fn assert_whole(&self, node: &mut Node) {
+        let before = BTreeSet::from_iter(node.pods.keys().cloned());
+        let fill = |node: &mut Node| node.fill_by(|call| call.exe(&self.exe)).refused(100);
+        let mut refusal = fill(node);
+        if refusal.contains("blocks that this node may not use") {
+            // They are the other node name's, which means nothing in host-local mode.
+            use_ranges(&mut node.network.config["ipam"]);
+            refusal = fill(node);
+            node.network.config = self.plain.clone();
+        }
+        let stranded: Vec<IpAddr> = node.addresses.difference(&node.held()).copied().collect();
+        assert!(stranded.is_empty(), "stranded {stranded:?}: {refusal}");
+        let after = BTreeSet::from_iter(node.pods.keys().cloned());
+        for id in after.difference(&before) {
+            node.network.call("DEL", id).exe(&self.exe).run().ok();
+            node.lose(id);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn concurrent_calls_kills_and_reconfiguration_neither_duplicate_nor_strand() {
+    on_private_host(|| {
+        let (seed, operations) = (setting("SOAK_SEED", 1), setting("SOAK_OPERATIONS", 2400));
+        println!("seed {seed}");
+        let mut random = Rng::with_seed(seed);
+        let node = Node::sized(Mode::Blocks, 6);
+        let soak = &Soak {
+            config: Mutex::new(node.network.config.clone()),
+            plain: node.network.config.clone(),
+            node: Mutex::new(node),
+            exe: env::var_os("SOAK_EXECUTABLE").map_or(EXE.into(), PathBuf::from),
+            tally: Mutex::default(),
+        };
+        let rounds = operations.div_ceil(WORKERS * ROUND);
+        for round in 1..=rounds {
+            let pods = Vec::from_iter(soak.node.lock().unwrap().pods.keys().cloned());
+            thread::scope(|scope| {
+                for worker in 0..WORKERS as usize {
+                    let mine = pods.iter().skip(worker).step_by(WORKERS as usize);
+                    let (mine, random) = (mine.cloned().collect(), random.fork());
+                    scope.spawn(move || soak.work(mine, random));
+                }
+            });
+            if round % 8 == 0 || round == rounds {
+                soak.assert_whole(&mut soak.node.lock().unwrap());
+            }
+            soak.between_rounds(&mut random);
+        }
+        let tally = soak.tally.lock().unwrap();
+        println!("{} operations: {tally:?}", rounds * WORKERS * ROUND);
+        assert!(tally.contains_key("killed"), "no kill landed");
+    });
+}
