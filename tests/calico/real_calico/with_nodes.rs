@@ -87,6 +87,8 @@ impl Site<'_> {
         )
         .unwrap();
         let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
+        // The others were found in use: the tunnels', and those of calico-ipam's pods.
+        let leases = leases.filter(|lease| lease["containerId"].is_string());
         leases
             .map(|lease| lease["address"].as_str().unwrap().to_owned())
             .collect()
@@ -149,7 +151,10 @@ fn pods_ping_over_vxlan_while_a_node_switches_both_ways() {
     site.await_pings("peer", &ours);
 
     use_ipam("n1", text(&real));
-    site.sh("n1", "/opt/cni/bin/block-ipam hand-back");
+    site.sh("n1", "/opt/cni/bin/block-ipam check");
+    let report = site.sh("n1", "/opt/cni/bin/block-ipam hand-back");
+    println!("{report}");
+    assert_eq!(report.matches("default/").count(), ours.len());
     let new = site.start_pod("n1", "new", None);
     let all = [old, ours, new].concat();
     assert_eq!(
@@ -159,7 +164,7 @@ fn pods_ping_over_vxlan_while_a_node_switches_both_ways() {
     );
     site.await_pings("peer", &all);
     site.kubectl(&["delete", "pod", "fixed"]);
-    assert_says(&site.calicoctl("ipam show --ip=10.68.0.77"), "not");
+    assert_eq!(site.picture("10.68.0.64/28").chars().nth(13), Some('.'));
     for pod in site.items(PODS) {
         assert_eq!(
             pod["status"]["containerStatuses"][0]["restartCount"], 0,
