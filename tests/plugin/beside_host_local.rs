@@ -380,3 +380,60 @@ fn block_mode_does_not_give_out_what_host_local_leased_to_a_running_pod() {
         [3, 4, 5, 6].map(|n| format!("10.27.3.{n}"))
     );
 }
+
+#[test]
+#[ignore = "needs root and host-local"]
+fn host_local_can_take_over_a_network_that_it_never_served() {
+    let node = Node::with_default_data_dirs(&["10.29.0.0/24"]);
+    node.run(Us, "ADD", "a").ok();
+    assert!(!node.folder().exists());
+    fs::create_dir_all(node.folder()).unwrap();
+    node.network.cli(&["gc"]).ok();
+    assert_eq!(node.run(HostLocal, "ADD", "b").ip(), "10.29.0.3");
+}
+
+#[test]
+#[ignore = "needs root and host-local"]
+fn mirroring_ends_once_host_locals_files_are_removed() {
+    on_both_nodes(&["10.29.0.0/24"], |mut node| {
+        node.run(HostLocal, "ADD", "a").ok();
+        node.network.config["ipam"]["type"] = json!("block-ipam");
+        node.network.cli(&["gc"]).ok();
+        if node.host.is_some() {
+            fs::remove_dir_all(node.folder()).unwrap();
+        } else {
+            for name in ["10.29.0.2", "last_reserved_ip.0"] {
+                fs::remove_file(node.folder().join(name)).unwrap();
+            }
+        }
+        assert_eq!(node.run(Us, "ADD", "b").ip(), "10.29.0.3");
+        node.run(Us, "CHECK", "a").ok();
+        assert_eq!(node.holders(), NONE);
+    });
+}
+
+#[test]
+#[ignore = "needs root and host-local"]
+fn what_host_local_leaked_is_freed_by_release_or_a_reboot() {
+    on_both_nodes(&["10.29.0.0/29"], |node| {
+        for container in ["a", "b"] {
+            node.run(HostLocal, "ADD", container).ok();
+        }
+        node.network.cli(&["release", "--container", "a"]).ok();
+        assert_eq!(node.holders(), ["b"]);
+
+        let boot_id = node.network.path("boot_id");
+        fs::write(&boot_id, "another boot").unwrap();
+        let script = r#"mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@""#;
+        let rebooted = [
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            script,
+            boot_id.to_str().unwrap(),
+        ];
+        node.call(Us, "ADD", "c").wrapper(rebooted).run().ok();
+        assert_eq!(node.holders(), ["c"]);
+    });
+}

@@ -1,5 +1,5 @@
-//! The same calls go to the real host-local and to us. Each difference that is meant has a test
-//! here and a row in docs/host-local.md.
+//! The same calls go to the real host-local and to us. docs/host-local.md lists the
+//! differences that are meant.
 
 use std::fs;
 
@@ -272,6 +272,22 @@ fn unlike_host_local_we_refuse_a_gateway_of_the_other_family_and_a_route_to_nowh
         theirs.ok();
         assert_mentions(&ours.refused(7), &[key]);
     }
+}
+
+#[test]
+#[ignore = "needs host-local"]
+fn unlike_host_local_we_keep_another_ranges_gateway_and_limit_container_ids() {
+    let mut first = range("10.0.0.0/24", "10.0.0.4", "10.0.0.5");
+    first["gateway"] = json!("10.0.0.8");
+    let pair = Pair::new(
+        "1.0.0",
+        json!({"ranges": [[first], [range("10.0.0.0/24", "10.0.0.8", "10.0.0.9")]]}),
+    );
+    let (theirs, ours) = pair.add("a");
+    assert_eq!(theirs.addresses(), ["10.0.0.4/24", "10.0.0.8/24"]);
+    assert_eq!(ours.addresses(), ["10.0.0.4/24", "10.0.0.9/24"]);
+    let (theirs, ours) = pair.add(&"x".repeat(256));
+    assert_eq!((theirs.code(), ours.code()), (None, Some(4)));
 }
 
 #[test]

@@ -177,3 +177,16 @@ fn a_node_name_never_leads_outside_its_folder() {
             .all(|file| file.starts_with(network.state_dir()))
     );
 }
+
+#[test]
+fn there_may_be_1024_pools_and_65536_exclusions() {
+    let pools = |count: u32| Vec::from_iter((0..count).map(|index| format!("fd00:{index:x}::/64")));
+    assert_eq!(
+        first_addresses(json!({"pools": pools(1024)})),
+        ["fd00::2/64"]
+    );
+    assert_invalid(json!({"pools": pools(1025)}), &["1024"]);
+    let excluding = |count| json!({"pools": "10.0.0.0/24", "exclude": vec!["10.0.0.2"; count]});
+    assert_eq!(first_addresses(excluding(65_536)), ["10.0.0.3/24"]);
+    assert_invalid(excluding(65_537), &["exclude", "65536"]);
+}

@@ -64,6 +64,15 @@ fn one_ranges_gateway_is_not_given_out_by_another() {
 }
 
 #[test]
+fn under_calico_a_range_keeps_the_tunnels_address_whatever_its_gateway() {
+    let mut network = Network::unsurveyed(
+        json!({"subnet": "10.0.0.0/29", "gateway": "10.0.0.6", "nodeName": "n1"}),
+    );
+    network.config["type"] = json!("calico");
+    assert_eq!(fill(&network), hosts(2..=5));
+}
+
+#[test]
 fn ipv6_reserves_its_first_address_but_not_its_last() {
     for mut network in both_modes("fd00::/126") {
         assert_eq!(fill(&network), ["fd00::2", "fd00::3"]);
