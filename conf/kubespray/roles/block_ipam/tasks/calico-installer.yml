@@ -1,0 +1,33 @@
+---
+# Kubespray has no variable for this. Its "kubectl apply" keeps a variable that it never set.
+- name: Change what calico-node's installer leaves alone
+  when: block_ipam_skips | sort != block_ipam_calico_skips | sort
+  delegate_to: "{{ block_ipam_control_plane }}"
+  run_once: true # noqa: run-once[task]
+  vars:
+    block_ipam_skips: >-
+      {{ block_ipam_calico_skips | reject('eq', 'calico-ipam') | list
+         + (['calico-ipam'] if block_ipam_state == 'present' else []) }}
+  block:
+    - name: Set SKIP_CNI_BINARIES
+      ansible.builtin.command:
+        cmd: >-
+          {{ block_ipam_kubectl }} --namespace kube-system patch daemonset calico-node --patch-file /dev/stdin
+          {{ '--dry-run=server' if ansible_check_mode else '' }}
+        stdin: "{{ {'spec': {'template': {'spec': {'initContainers': [block_ipam_container]}}}} | to_json }}"
+      vars:
+        block_ipam_container:
+          name: install-cni
+          env:
+            - >-
+              {{ {'name': 'SKIP_CNI_BINARIES'}
+                 | combine({'value': block_ipam_skips | join(',')} if block_ipam_skips else {'$patch': 'delete'}) }}
+      check_mode: false
+      changed_when: true
+
+    # Until then, a pod of the old kind could still run its installer.
+    - name: Wait until calico-node has restarted
+      ansible.builtin.command: >-
+        {{ block_ipam_kubectl }} --namespace kube-system rollout status daemonset calico-node
+        --timeout {{ 300 + 60 * block_ipam_hosts | length }}s
+      changed_when: false

@@ -1,0 +1,61 @@
+---
+- name: Check the node's plugins and networks
+  ansible.builtin.assert:
+    that: not block_ipam_missing and not block_ipam_rivals
+    fail_msg: >-
+      {{ 'The node lacks ' ~ block_ipam_missing | join(', ') ~ ". Run Kubespray's cluster.yml first."
+         if block_ipam_missing else
+         'The runtime would use ' ~ block_ipam_rivals | join(', ') ~ ' and not ' ~ block_ipam_conflist
+         ~ '. Remove the old network first.' }}
+    quiet: true
+  vars:
+    block_ipam_missing: >-
+      {{ ['/opt/cni/bin'] | product([block_ipam_main_plugin.type, 'portmap']) | map('path_join')
+         | reject('in', block_ipam_paths) | list }}
+    # The runtime takes the first file by name. Multus comes first on purpose, and passes pods on.
+    block_ipam_rivals: >-
+      {{ block_ipam_paths | select('match', '/etc/cni/net.d/.*[.](conf|conflist|json)$')
+         | select('lt', block_ipam_conflist) | reject('search', 'multus') | list }}
+  when: not block_ipam_under_calico
+
+# Neither mode knows the addresses that the other has leased on other nodes.
+- name: Check that the mode stays
+  when: not block_ipam_under_calico and block_ipam_conflist in block_ipam_paths
+  block:
+    - name: Read the installed network
+      ansible.builtin.slurp:
+        src: "{{ block_ipam_conflist }}"
+      register: block_ipam_installed
+
+    - name: Compare the modes
+      ansible.builtin.assert:
+        that: (block_ipam_installed.content | b64decode is search('"pools"')) == (block_ipam_mode == 'block')
+        fail_msg: >-
+          Changing to {{ block_ipam_mode }} mode could give two pods one address. Uninstall the other mode first.
+        quiet: true
+
+- name: Check the podCIDRs
+  when: block_ipam_mode == 'host-local'
+  block:
+    - name: Read the node's podCIDRs
+      ansible.builtin.command: >-
+        {{ block_ipam_kubectl }} get node {{ block_ipam_node | quote }} --output jsonpath={.spec.podCIDRs}
+      delegate_to: "{{ block_ipam_control_plane }}"
+      register: block_ipam_pod_cidrs
+      check_mode: false
+      changed_when: false
+
+    - name: Check that the node has a podCIDR of each family
+      ansible.builtin.assert:
+        that: block_ipam_pod_cidrs.stdout is search(item.pattern)
+        fail_msg: >-
+          Host-local mode needs podCIDRs, and node {{ block_ipam_node }} has no {{ item.name }} podCIDR.
+          Use block mode, or run the controller manager with --allocate-node-cidrs.
+        quiet: true
+      loop: "{{ block_ipam_families }}"
+      loop_control:
+        label: "{{ item.name }}"
+
+- name: Read Calico's network
+  ansible.builtin.include_tasks: calico-read.yml
+  when: block_ipam_under_calico

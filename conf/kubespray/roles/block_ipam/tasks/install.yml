@@ -1,0 +1,40 @@
+---
+# Ansible writes each file beside its place and renames it, so a call sees the old or the new.
+- name: Install the executable
+  ansible.builtin.copy:
+    src: "{{ block_ipam_staged }}"
+    remote_src: true
+    dest: "{{ block_ipam_executable }}"
+    mode: "0755"
+  register: block_ipam_new_executable
+
+- name: Link to it
+  ansible.builtin.file:
+    src: "{{ 'block-ipam' if item is search('calico-ipam$') else block_ipam_executable }}"
+    dest: "{{ item }}"
+    state: link
+    force: true
+    follow: false
+  loop: "{{ [block_ipam_bin_dir ~ '/block-ipam'] + (['/opt/cni/bin/calico-ipam'] if block_ipam_ledger == 'calico' else []) }}"
+
+# While this folder exists, every lease is mirrored there. Kubespray puts its own ConfigMap back
+# at each run, and host-local must then know which addresses are taken.
+- name: Keep host-local's state up to date
+  ansible.builtin.file:
+    path: "/var/lib/cni/networks/{{ block_ipam_calico_network.name }}"
+    state: directory
+    mode: "0755"
+  when: block_ipam_under_calico and block_ipam_mode == 'host-local'
+
+# With a trailing slash, copy makes the folder if the runtime has not.
+- name: Install the network
+  ansible.builtin.copy:
+    src: "{{ block_ipam_staged_network }}"
+    remote_src: true
+    dest: /etc/cni/net.d/
+    mode: "0644"
+  register: block_ipam_new_network
+  when: not block_ipam_under_calico
+
+- name: Install the services
+  ansible.builtin.import_tasks: units.yml

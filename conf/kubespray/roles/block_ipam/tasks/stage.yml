@@ -1,0 +1,82 @@
+---
+# Runs in check mode too: only the new executable can say whether the settings work, and only on
+# the node. All it writes is in the staging folder.
+- name: Stage
+  check_mode: false
+  diff: false
+  vars:
+    block_ipam_archived: "{{ block_ipam_source | urlsplit('path') is search('[.](tgz|tar[.]gz)$') }}"
+    block_ipam_fetched: "{{ block_ipam_staged }}{{ '.tgz' if block_ipam_archived else '' }}"
+  block:
+    # Not in /tmp, which may be mounted noexec.
+    - name: Make a staging folder
+      ansible.builtin.tempfile:
+        path: /opt/cni/bin
+        prefix: .block-ipam.
+        state: directory
+      register: block_ipam_stage
+      changed_when: false
+
+    - name: Copy block-ipam to the node
+      ansible.builtin.copy:
+        src: "{{ block_ipam_file }}"
+        dest: "{{ block_ipam_fetched }}"
+        mode: "0755"
+      changed_when: false
+      when: block_ipam_file is truthy
+
+    - name: Download block-ipam
+      ansible.builtin.get_url:
+        url: "{{ block_ipam_url }}"
+        checksum: "{{ block_ipam_checksum }}"
+        dest: "{{ block_ipam_fetched }}"
+        mode: "0755"
+      environment: "{{ proxy_env | default({}) }}"
+      changed_when: false
+      when: block_ipam_url is truthy
+
+    - name: Unpack the archive
+      ansible.builtin.unarchive:
+        src: "{{ block_ipam_fetched }}"
+        dest: "{{ block_ipam_stage.path }}"
+        remote_src: true
+      changed_when: false
+      when: block_ipam_archived
+
+    - name: Write the network for validation
+      ansible.builtin.template:
+        src: conflist.j2
+        dest: "{{ block_ipam_staged_network }}"
+        mode: "0600"
+      changed_when: false
+
+    - name: Validate the network
+      ansible.builtin.command:
+        argv: ["{{ block_ipam_staged }}", validate, --config, "{{ block_ipam_staged_network }}"]
+      changed_when: false
+
+    - name: Work out what fits
+      ansible.builtin.command: >-
+        {{ block_ipam_staged }} plan --output json --pool {{ block_ipam_cidrs | join(',') | quote }}
+        --nodes {{ block_ipam_hosts | length }} --pods-per-node {{ block_ipam_pods_per_node | quote }}
+        {% for family in block_ipam_families %}
+        {% if block_ipam_mode == 'block' %}
+        --block-size{{ family.flag }} {{ family.block_size | quote }}
+        {% else %}
+        --node-prefix{{ family.flag }} {{ family.node_prefix | quote }}
+        {% endif %}
+        {% endfor %}
+      register: block_ipam_plan
+      changed_when: false
+      failed_when: not block_ipam_plan.stdout
+
+    - name: Check that the pools have room for every node
+      ansible.builtin.assert:
+        that: block_ipam_verdict.fits
+        fail_msg: >-
+          {{ block_ipam_cidrs | join(',') }} has too little room for {{ block_ipam_hosts | length }} nodes
+          with {{ block_ipam_pods_per_node }} pods each: {{ block_ipam_verdict.problems | join('; ') }}.
+          If nodes run fewer pods, set block_ipam_pods_per_node.
+        quiet: true
+      vars:
+        block_ipam_verdict: "{{ (block_ipam_plan.stdout | from_json)['block' if block_ipam_mode == 'block' else 'hostLocal'] }}"

@@ -1,0 +1,32 @@
+---
+- name: Read Calico's network
+  ansible.builtin.import_tasks: calico-read.yml
+
+- name: Hand back to calico-ipam
+  when: block_ipam_ledger == 'calico'
+  block:
+    # Calico's two plugins are one executable, which acts by its name.
+    - name: Put calico-ipam back
+      ansible.builtin.copy:
+        src: /opt/cni/bin/calico
+        remote_src: true
+        dest: /opt/cni/bin/calico-ipam
+        follow: false
+        mode: "0755"
+
+    - name: Record the leases in Calico's blocks, and free the other addresses
+      ansible.builtin.command: "{{ block_ipam_executable }} hand-back --config {{ block_ipam_conflist }}"
+      changed_when: true
+
+    - name: Let Calico's installer replace calico-ipam again
+      ansible.builtin.import_tasks: calico-installer.yml
+      when: block_ipam_whole_cluster
+
+# host-local finds every lease in its own folder.
+- name: Change the network back
+  ansible.builtin.import_tasks: calico-network.yml
+
+- name: Remove the state
+  ansible.builtin.file:
+    path: "{{ block_ipam_data_dir }}/{{ block_ipam_calico_network.name }}"
+    state: absent

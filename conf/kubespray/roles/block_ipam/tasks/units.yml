@@ -1,0 +1,43 @@
+---
+# Makes the node's units those of block_ipam_units: on uninstall, none.
+- name: Stop the services that are no longer wanted
+  ansible.builtin.systemd_service:
+    name: "{{ item.name }}"
+    state: stopped
+    enabled: "{{ false if item.started else omit }}"
+  loop: "{{ block_ipam_surplus_units | reverse | list }}"
+  loop_control:
+    label: "{{ item.name }}"
+
+- name: Remove their units
+  ansible.builtin.file:
+    path: /etc/systemd/system/{{ item }}
+    state: absent
+  loop: "{{ block_ipam_surplus_units | map(attribute='name') | list }}"
+
+- name: Write the units
+  ansible.builtin.template:
+    src: "{{ item }}"
+    dest: /etc/systemd/system/{{ item }}
+    mode: "0644"
+  loop: "{{ block_ipam_units | map(attribute='name') | list }}"
+  register: block_ipam_new_units
+
+- name: Reload systemd
+  ansible.builtin.systemd_service:
+    daemon_reload: true
+  when: block_ipam_new_units is changed or block_ipam_surplus_units | length > 0
+
+# Not by handlers: inside Kubespray's play they would wait for its end.
+- name: Start the services
+  ansible.builtin.systemd_service:
+    name: "{{ item }}"
+    enabled: true
+    state: "{{ 'restarted' if block_ipam_outdated else 'started' }}"
+  vars:
+    block_ipam_rewritten: "{{ item in block_ipam_new_units.results | select('changed') | map(attribute='item') }}"
+    block_ipam_outdated: >-
+      {{ block_ipam_rewritten or item == 'block-ipam-routes.service'
+         and (block_ipam_new_executable is changed or block_ipam_new_network is changed) }}
+  loop: "{{ block_ipam_units | selectattr('started') | map(attribute='name') | list }}"
+  when: not (ansible_check_mode and block_ipam_rewritten)

@@ -1,0 +1,86 @@
+---
+# Derived values. Each fallback is Kubespray's own default, which this role cannot always see.
+
+block_ipam_plugin: "{{ kube_network_plugin | default('calico') }}"
+block_ipam_under_calico: "{{ block_ipam_plugin == 'calico' }}"
+block_ipam_ledger: >-
+  {{ 'none' if block_ipam_mode == 'host-local' else 'calico' if block_ipam_under_calico else 'kubernetes' }}
+
+block_ipam_node: "{{ kube_override_hostname | default(inventory_hostname, true) | lower }}"
+block_ipam_hosts: >-
+  {{ (groups['kube_control_plane'] + groups['kube_node'] | default([]) + groups['calico_rr'] | default([])) | unique }}
+block_ipam_whole_cluster: "{{ block_ipam_hosts is subset(ansible_play_batch) }}"
+block_ipam_control_plane: "{{ groups['kube_control_plane'] | first }}"
+
+block_ipam_executable: /opt/cni/bin/block-ipam
+block_ipam_data_dir: "{{ block_ipam_options.dataDir | default('/var/lib/cni/block-ipam') }}"
+block_ipam_bin_dir: "{{ bin_dir | default('/usr/local/bin') }}"
+block_ipam_kube_dir: "{{ kube_config_dir | default('/etc/kubernetes') }}"
+block_ipam_kubectl: "{{ block_ipam_bin_dir }}/kubectl --kubeconfig {{ block_ipam_kube_dir }}/admin.conf"
+block_ipam_conflist: "/etc/cni/net.d/10-{{ 'calico' if block_ipam_under_calico else 'block-ipam' }}.conflist"
+block_ipam_source: "{{ block_ipam_file or block_ipam_url }}"
+block_ipam_staged: "{{ block_ipam_stage.path }}/block-ipam"
+block_ipam_staged_network: "{{ block_ipam_stage.path }}/{{ block_ipam_conflist | basename }}"
+
+block_ipam_cidrs: >-
+  {{ ([block_ipam_pools] | flatten | join(',')).split(',') | map('trim') | select | list }}
+block_ipam_cidrs_ipv4: "{{ block_ipam_cidrs | reject('search', ':') | list }}"
+block_ipam_cidrs_ipv6: "{{ block_ipam_cidrs | select('search', ':') | list }}"
+
+block_ipam_families: "{{ block_ipam_all_families | selectattr('cidrs') | list }}"
+block_ipam_all_families:
+  - name: IPv4
+    cidrs: "{{ block_ipam_cidrs_ipv4 }}"
+    pattern: '\.'
+    everywhere: 0.0.0.0/0
+    pod_cidr: usePodCidr
+    iptables: iptables
+    flag: ""
+    block_size: "{{ block_ipam_block_size }}"
+    node_prefix: "{{ kube_network_node_prefix | default(24) }}"
+    vxlan_mode: "{{ calico_vxlan_mode | default('Always') }}"
+  - name: IPv6
+    cidrs: "{{ block_ipam_cidrs_ipv6 }}"
+    pattern: ":"
+    everywhere: "::/0"
+    pod_cidr: usePodCidrIPv6
+    iptables: ip6tables
+    flag: -ipv6
+    block_size: "{{ block_ipam_block_size_ipv6 }}"
+    node_prefix: "{{ kube_network_node_prefix_ipv6 | default(120) }}"
+    vxlan_mode: "{{ calico_vxlan_mode_ipv6 | default('Always') }}"
+
+block_ipam_section: "{{ lookup('ansible.builtin.template', 'ipam.yml.j2') | from_yaml }}"
+
+# A control plane node's admin.conf can list Nodes, which a kubelet's certificate cannot.
+block_ipam_collects_nodes: "{{ block_ipam_ledger != 'none' and 'kube_control_plane' in group_names }}"
+
+block_ipam_all_units:
+  - {name: block-ipam-gc.service, wanted: true, started: false}
+  - {name: block-ipam-gc.timer, wanted: true, started: true}
+  - {name: block-ipam-gc-nodes.service, wanted: "{{ block_ipam_collects_nodes }}", started: false}
+  - {name: block-ipam-gc-nodes.timer, wanted: "{{ block_ipam_collects_nodes }}", started: true}
+  - {name: block-ipam-routes.service, wanted: "{{ block_ipam_ledger == 'kubernetes' }}", started: true}
+  - name: block-ipam-masquerade.service
+    wanted: "{{ block_ipam_masquerade | bool and not block_ipam_under_calico }}"
+    started: true
+block_ipam_units: "{{ block_ipam_all_units | selectattr('wanted') | list if block_ipam_state == 'present' else [] }}"
+block_ipam_surplus_units: >-
+  {{ block_ipam_all_units | reject('in', block_ipam_units)
+     | selectattr('name', 'in', block_ipam_paths | map('basename') | list) | list }}
+
+block_ipam_paths: "{{ block_ipam_found.files | map(attribute='path') | list }}"
+
+# Calico's, once calico-read.yml has run.
+block_ipam_calico_network: "{{ block_ipam_calico_file.content | b64decode | from_json }}"
+block_ipam_calico_items: "{{ (block_ipam_calico_objects.stdout | from_json)['items'] }}"
+block_ipam_calico_template: "{{ block_ipam_calico_items[0].data.cni_network_config | from_json }}"
+block_ipam_calico_skips: >-
+  {{ (block_ipam_calico_items[1].spec.template.spec.initContainers | selectattr('name', 'eq', 'install-cni')
+      | map(attribute='env') | flatten | selectattr('name', 'eq', 'SKIP_CNI_BINARIES')
+      | map(attribute='value', default='') | join(',')).split(',') | select | list }}
+
+# Once block_ipam_manifests is registered.
+block_ipam_resources: >-
+  {{ block_ipam_manifests.stdout | from_yaml_all | select
+     | rejectattr('kind', 'in', [] if block_ipam_manage_crds | bool else ['CustomResourceDefinition']) | list }}

@@ -1,0 +1,14 @@
+//! The Ansible role in `conf/kubespray`, run by real Ansible.
+
+#[path = "../support/cluster.rs"]
+mod cluster;
+#[path = "../support/image.rs"]
+mod image;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod ansible;
+mod real_calico;
+mod settings;
+mod site;
+mod with_nodes;

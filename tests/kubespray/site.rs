@@ -1,0 +1,244 @@
+//! A two-node cluster as Kubespray leaves it, and an inventory for it. n1 is the control plane.
+
+use std::ops::Deref;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use serde_json::{Value, json};
+
+use crate::ansible::{CONF, FIXTURES, Run, kubespray, playbook, roles_with_kubespray};
+use crate::cluster::{Cluster, eventually, text};
+use crate::support::{EXE, Reply, run, tool};
+
+pub const NODES: [&str; 2] = ["n1", "n2"];
+
+/// Ansible and two nodes keep a small machine busy.
+static TURN: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// `block-ipam.yml`.
+    Playbook,
+    /// Kubespray's `cluster.yml --tags network`.
+    Kubespray,
+}
+
+pub struct Site {
+    cluster: Cluster,
+    pub way: Way,
+    /// The variables of the group `k8s_cluster`.
+    pub vars: Value,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Deref for Site {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Site {
+    pub fn up(way: Way, pod_cidrs: &str, mut vars: Value) -> Site {
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let settings = [
+            ("CLUSTER_SYSTEMD", "1"),
+            (
+                "CLUSTER_SCHEDULER",
+                if vars["kube_network_plugin"] == "calico" {
+                    "1"
+                } else {
+                    "0"
+                },
+            ),
+            ("CLUSTER_POD_CIDRS", pod_cidrs),
+        ];
+        let cluster = Cluster::up(2, &settings);
+        let (kubectl, admin) = (tool("kubectl"), cluster.admin_kubeconfig());
+        cluster.run(&[
+            "exec",
+            "n1",
+            "ln",
+            "-sf",
+            text(&kubectl),
+            "/usr/local/bin/kubectl",
+        ]);
+        cluster.run(&[
+            "exec",
+            "n1",
+            "cp",
+            text(&admin),
+            "/etc/kubernetes/admin.conf",
+        ]);
+        for node in NODES {
+            // It leads no further than "cp".
+            cluster.sh(node, "ip route add default via 10.99.0.1");
+        }
+        vars["block_ipam_file"] = EXE.into();
+        if way == Way::Kubespray {
+            vars.as_object_mut()
+                .unwrap()
+                .extend(kubespray_vars(&cluster));
+        }
+        Site {
+            cluster,
+            way,
+            vars,
+            _turn,
+        }
+    }
+
+    pub fn ansible(&self, args: &[&str]) -> Run {
+        let mut command = self.command();
+        match self.way {
+            Way::Playbook => command.arg(format!("{CONF}/block-ipam.yml")),
+            Way::Kubespray => command
+                .env("ANSIBLE_ROLES_PATH", roles_with_kubespray())
+                .env("ANSIBLE_LIBRARY", kubespray().join("library"))
+                .arg(kubespray().join("cluster.yml"))
+                .args(["--tags", "network"]),
+        };
+        Run::of(command.args(args))
+    }
+
+    /// A run with these variables changed.
+    pub fn ansible_with(&self, vars: Value) -> Run {
+        self.ansible(&["--extra-vars", &vars.to_string()])
+    }
+
+    fn command(&self) -> Command {
+        let inventory = json!({
+            "kube_control_plane": {"hosts": {"n1": null}},
+            "etcd": {"hosts": {"n1": null}},
+            "kube_node": {"hosts": {"n1": null, "n2": null}},
+            // Without members, as in Kubespray's sample: they join at run time.
+            "k8s_cluster": {"vars": self.vars},
+        });
+        let mut command = playbook(&self.scratch(""), &inventory);
+        command.env("CLUSTER_STATE", self.state());
+        command.env("ANSIBLE_SSH_EXECUTABLE", format!("{FIXTURES}/ssh"));
+        command.env("ANSIBLE_SSH_TRANSFER_METHOD", "piped");
+        command
+    }
+
+    /// The files, rules and cluster objects that the role may touch.
+    pub fn footprint(&self) -> String {
+        let files = "find /opt/cni /etc/cni /etc/systemd/system /usr/local/bin ! -type d \
+                     -printf '%p %y %s\n' -o -name '*block-ipam*' -print | sort
+                     (iptables-save; ip6tables-save) | grep BLOCK-IPAM || true";
+        let kinds = "crd,clusterrole,clusterrolebinding,validatingadmissionpolicy";
+        let objects = self.kubectl(&["get", kinds, "--output", "name"]);
+        NODES.map(|node| self.sh(node, files)).concat() + &objects
+    }
+
+    pub fn crds(&self) -> String {
+        self.kubectl(&["get", "crd", "--output", "name"])
+    }
+
+    /// Starts `<node>-<name>` on each node, and gives their addresses.
+    pub fn start_pods(&self, name: &str) -> [Vec<String>; 2] {
+        for node in NODES {
+            self.run(&["ready", node]);
+            self.create_pod(node, &format!("{node}-{name}"));
+        }
+        NODES.map(|node| self.pod_addresses(&format!("{node}-{name}")))
+    }
+
+    pub fn ping(&self, pod: &str, addresses: &[String]) {
+        for address in addresses {
+            let ping = ["kubectl", "exec", pod, "--", "ping", "-c1", "-W2", address];
+            eventually(&format!("{pod} reaches {address}"), || {
+                Reply::of(&mut self.script(&ping)).success().then_some(())
+            });
+        }
+    }
+
+    /// The address that the echo server at `address` sees `pod` call from.
+    pub fn source_seen(&self, pod: &str, address: &str) -> String {
+        let url = format!("http://{address}:8080/cgi-bin/peer");
+        let get = [
+            "kubectl", "exec", pod, "--", "timeout", "5", "wget", "-qO-", &url,
+        ];
+        let answer = eventually(&format!("{pod} gets {url}"), || {
+            Some(Reply::of(&mut self.script(&get))).filter(Reply::success)
+        });
+        answer
+            .stdout
+            .trim()
+            .trim_matches(['[', ']'])
+            .replace("::ffff:", "")
+    }
+
+    /// A pod that tells callers their address, also on port 8080 of its node.
+    pub fn start_echo_pod(&self, node: &str) -> Vec<String> {
+        let container = json!({
+            "name": "main", "image": "localhost/busybox:test", "imagePullPolicy": "Never",
+            "command": ["sh", "-ec", echo_server("/tmp")],
+            "ports": [{"containerPort": 8080, "hostPort": 8080}],
+        });
+        let spec = json!({"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [container]});
+        let pod = json!({"metadata": {"name": "echo"}, "spec": spec});
+        self.request("POST", "/api/v1/namespaces/default/pods", &pod);
+        self.pod_addresses("echo")
+    }
+
+    /// The same server on "cp", which has no route to any pod.
+    pub fn start_echo_outside(&self) {
+        self.run(&[
+            "daemon",
+            "cp",
+            "echo",
+            "sh",
+            "-ec",
+            &echo_server("/run/tmp"),
+        ]);
+    }
+
+    /// Each lease on the node, as its address and container ID. Found through `PATH`.
+    pub fn leases(&self, node: &str) -> Vec<(String, String)> {
+        let shown = self.sh(node, "block-ipam show --leases --output json");
+        let shown: Value = serde_json::from_str(&shown).unwrap();
+        let field = |lease: &Value, key: &str| lease[key].as_str().unwrap().to_owned();
+        let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
+        leases
+            .map(|lease| (field(lease, "address"), field(lease, "containerId")))
+            .collect()
+    }
+
+    pub fn delete_pods(&self) {
+        self.kubectl(&["delete", "pods", "--all"]);
+        for node in NODES {
+            eventually("the leases are freed", || {
+                self.leases(node).is_empty().then_some(())
+            });
+        }
+    }
+}
+
+fn echo_server(folder: &str) -> String {
+    format!(
+        r#"cd {folder}; mkdir cgi-bin
+           printf '#!/bin/sh\necho; echo $REMOTE_ADDR\n' >cgi-bin/peer; chmod +x cgi-bin/peer
+           exec busybox httpd -f -p 8080"#
+    )
+}
+
+/// Stands in for what the rest of `cluster.yml` would have done.
+fn kubespray_vars(cluster: &Cluster) -> serde_json::Map<String, Value> {
+    let archive = cluster.scratch("cni-plugins-linux-1.3.0.tgz");
+    let plugins = tool("ptp");
+    let mut tar = Command::new("tar");
+    run(tar
+        .arg("-chzf")
+        .arg(&archive)
+        .arg("-C")
+        .arg(plugins.parent().unwrap())
+        .arg("ptp"));
+    let vars = json!({
+        "downloads": {"cni": {"dest": archive}}, "kube_owner": "root",
+        // The nodes have no sudo, and their /usr is read-only.
+        "ansible_become": false, "kubelet_flexvolumes_plugins_dir": "/var/lib/flexvolume",
+    });
+    vars.as_object().unwrap().clone()
+}
