@@ -182,7 +182,8 @@ impl Calico<'_> {
                     problem,
                 });
             }
-            if !dry_run && !(marked.is_empty() && counts.is_empty()) {
+            let has_changed = !marked.is_empty() || !counts.is_empty();
+            if has_changed && !dry_run {
                 // Handles first, as in Calico: DEL frees nothing without one, and a spare is harmless.
                 for (handle, count) in counts {
                     self.count_in_handle(handle, cidr, count)?;
