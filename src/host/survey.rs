@@ -53,9 +53,28 @@ struct Surveyor {
     visited: BTreeSet<u64>,
     /// Namespaces that are mounted where we may not go, each with a process that has it so.
     out_of_reach: BTreeSet<(u64, PathBuf)>,
-    mount_namespaces: BTreeSet<PathBuf>,
+    views_read: BTreeSet<View>,
     /// The inodes of `net/dev` in `/proc`, which tell namespaces apart when nothing else may.
     tables_read: BTreeSet<u64>,
+}
+
+/// What decides which mounts a process lists. Its mount namespace alone does not: a chrooted
+/// process, or a kernel thread, lists only those below its root.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct View {
+    namespace: PathBuf,
+    root: (PathBuf, u64, u64),
+}
+
+impl View {
+    fn of(process: &Path) -> io::Result<View> {
+        let root = process.join("root");
+        let status = fs::metadata(&root)?;
+        Ok(View {
+            namespace: fs::read_link(process.join("ns/mnt"))?,
+            root: (fs::read_link(root)?, status.dev(), status.ino()),
+        })
+    }
 }
 
 impl Surveyor {
@@ -158,11 +177,8 @@ impl Surveyor {
 
     /// `seen_from` is given for our own mount namespace, whose paths are worth recording.
     fn visit_mounts(&mut self, process: &Path, seen_from: Option<u64>) -> io::Result<()> {
-        let namespace = fs::read_link(process.join("ns/mnt")).ok();
-        if namespace
-            .as_ref()
-            .is_some_and(|it| self.mount_namespaces.contains(it))
-        {
+        let view = View::of(process).ok();
+        if view.as_ref().is_some_and(|it| self.views_read.contains(it)) {
             return Ok(());
         }
         for (inode, path) in mounted(process)? {
@@ -181,7 +197,7 @@ impl Surveyor {
                 result => result?,
             }
         }
-        self.mount_namespaces.extend(namespace);
+        self.views_read.extend(view);
         Ok(())
     }
 

@@ -31,4 +31,5 @@ mod reserved;
 mod results;
 mod scale;
 mod status;
+mod survey;
 mod syntax;
