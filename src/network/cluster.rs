@@ -11,6 +11,7 @@ use super::Network;
 use super::error::{Error, Result};
 use super::site::{Site, backs};
 use super::state::State;
+use crate::address::Span;
 use crate::allocate::{Attachment, Block, BlockId, ClaimRef, Tenure};
 use crate::cluster::{self, Api, ApiError, Claim, Kept, Node};
 use crate::host::{self, Doing};
@@ -211,6 +212,7 @@ impl<'a> Link<'a> {
         let Some(ledger) = ledger else {
             return Ok(());
         };
+        let strays = strays(&holdings, &kept.claims);
         for block in self.unconfirmed(state, &network.site_from(Some(kept))?, &holdings)? {
             match ledger.confirm(block.id.cidr, &block.held())? {
                 Outcome::Granted(claim) => self.install(&claim)?,
@@ -220,6 +222,12 @@ impl<'a> Link<'a> {
                         .journal
                         .warn(format_args!("block {cidr} gives no new lease: {why}"));
                 }
+            }
+        }
+        for stray in strays {
+            match ledger.give_back(stray.cidr, &stray.reference) {
+                Err(error) if error.is(409) => {}
+                result => result?,
             }
         }
         self.give_back(&*ledger, Some(&holdings))
@@ -364,6 +372,20 @@ impl Network<'_> {
             .collect();
         Ok((kept, holdings))
     }
+}
+
+/// Our claims that overlap one that we rely on, as a create leaves them that arrives after its call
+/// has died. They can never count, and never get a file through which they would go back.
+fn strays<'h>(holdings: &'h [Holding], relied_on: &[Claim]) -> Vec<&'h Claim> {
+    let unsound = holdings.iter().filter(|holding| !holding.sound);
+    let claims = unsound.map(|holding| &holding.claim);
+    claims
+        .filter(|claim| {
+            relied_on
+                .iter()
+                .any(|it| Span::from(it.cidr).overlaps(claim.cidr))
+        })
+        .collect()
 }
 
 fn is_returning(block: &Block) -> bool {
