@@ -1,0 +1,17 @@
+//! Both modes on a real Kubernetes, always with a kubelet's credentials.
+
+#[path = "../support/cluster.rs"]
+mod cluster;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod claims;
+mod manifests;
+mod orphans;
+mod outage;
+mod pod_cidr;
+mod races;
+mod requests;
+mod rig;
+mod routes;
+mod with_nodes;

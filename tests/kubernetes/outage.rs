@@ -1,0 +1,104 @@
+//! An API server that is stopped, or accepts connections and never answers.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::rig::{Space, alone};
+
+/// Ends when dropped, so that a failing test leaves the others their API server.
+pub struct Outage<'a>(&'a Cluster);
+
+impl Outage<'_> {
+    pub fn begin<'a>(cluster: &'a Cluster, how: &str) -> Outage<'a> {
+        cluster.run(&["api", how]);
+        Outage(cluster)
+    }
+}
+
+impl Drop for Outage<'_> {
+    fn drop(&mut self) {
+        self.0.run(&["api", "start"]);
+    }
+}
+
+fn only_what_needs_an_answer_fails(how: &str) {
+    let cluster = alone();
+    let space = Space::new(&cluster, how);
+    let mut node = space.node("a", json!({"pools": "10.50.0.0/16", "blockSize": 29}));
+    for (pod, ip) in [("one", "IP=10.50.1.0"), ("spare", "IP=10.50.2.0")] {
+        node.call("ADD", pod).args(ip).run().ok();
+    }
+    let outage = Outage::begin(&cluster, how);
+    node.pass_seconds(31);
+    assert_eq!(node.add("two").ip(), "10.50.1.1");
+    node.del("spare");
+
+    let started = Instant::now();
+    let mut claiming = node.call("ADD", "far").args("IP=10.50.3.0").spawn();
+    thread::sleep(Duration::from_millis(500));
+    assert_eq!(node.call("ADD", "three").run().ip(), "10.50.1.2");
+    node.del("two");
+    if how == "freeze" {
+        assert!(
+            claiming.child.try_wait().unwrap().is_none(),
+            "the others waited for the claim"
+        );
+    }
+    assert!(claiming.wait().refused(11).contains("API server"));
+    // Well within the two minutes that kubelet gives a sandbox.
+    assert!(started.elapsed() < Duration::from_secs(60));
+
+    drop(outage);
+    node.pass_seconds(31);
+    node.cli(&["gc"]).ok();
+    assert_eq!(space.only_claim()["spec"]["cidr"], "10.50.1.0/29");
+    assert_eq!(
+        node.call("ADD", "far").args("IP=10.50.3.0").run().ip(),
+        "10.50.3.0"
+    );
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn with_the_api_server_stopped_only_an_add_that_needs_a_claim_fails() {
+    only_what_needs_an_answer_fails("stop");
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn with_the_api_server_hanging_only_an_add_that_needs_a_claim_waits() {
+    only_what_needs_an_answer_fails("freeze");
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn the_kept_copy_serves_neither_after_an_hour_nor_after_a_reboot() {
+    let cluster = alone();
+    let space = Space::new(&cluster, "kept");
+    let mut ranged = space.node("a", json!({"subnet": "usePodCidr"}));
+    cluster.request(
+        "PATCH",
+        &ranged.path(),
+        &json!({"spec": {"podCIDRs": ["10.52.0.0/24"]}}),
+    );
+    let mut pooled = space.node("b", json!({"pools": "10.50.0.0/16"}));
+    let rebooted = space.node("c", json!({"pools": "10.50.0.0/16"}));
+    for node in [&ranged, &pooled, &rebooted] {
+        node.add("one").ok();
+    }
+
+    let _outage = Outage::begin(&cluster, "stop");
+    for node in [&mut ranged, &mut pooled] {
+        node.pass_seconds(3000);
+        node.call("ADD", "two").run().ok();
+        node.pass_seconds(601);
+    }
+    rebooted.reboot();
+    for node in [&ranged, &pooled, &rebooted] {
+        node.call("ADD", "three").run().refused(11);
+        node.del("one");
+    }
+}

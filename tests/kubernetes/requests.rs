@@ -1,0 +1,62 @@
+//! How much a node asks of the API server, counted in its audit log.
+
+use std::time::Instant;
+
+use serde_json::json;
+
+use crate::rig::{Space, alone, shared};
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_burst_of_110_pods_on_a_new_node_makes_at_most_12_requests() {
+    let cluster = alone();
+    let space = Space::new(&cluster, "burst");
+    let node = space.node("a", json!({"pools": "10.50.0.0/16"}));
+    let mut calls =
+        Vec::from_iter((0..110).map(|pod| node.call("ADD", &format!("pod{pod}")).hold()));
+    calls.iter_mut().for_each(|call| call.go());
+    for call in calls {
+        call.wait().ok();
+    }
+    assert_eq!(space.claims().len(), 2);
+    let requests = node.requests().len();
+    assert!((2..=12).contains(&requests), "{requests} requests");
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn between_refreshes_a_held_block_costs_no_request() {
+    let cluster = shared();
+    let node = Space::new(&cluster, "quiet").node("a", json!({"pools": "10.50.0.0/16"}));
+    let started = Instant::now();
+    node.add("one").ok();
+    let before = node.requests().len();
+    for pod in ["two", "three"] {
+        node.add(pod).ok();
+        node.del(pod);
+    }
+    let refreshes = started.elapsed().as_secs() as usize / 30;
+    assert!(before > 0 && node.requests().len() <= before + 2 * refreshes);
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn the_last_free_block_of_thousands_takes_a_few_requests() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "nearly");
+    let regions = (0..32).map(|index| format!("10.{}.{}.0/20", 50 + index / 16, index % 16 * 16));
+    let last = (21..=26).map(|prefix| {
+        let size = 1_u32 << (32 - prefix);
+        format!("10.50.{}.{}/{prefix}", size / 256, size % 256)
+    });
+    for cidr in regions.skip(1).chain(last) {
+        space.plant("other", &cidr);
+    }
+    let ipam = json!({"pools": "10.50.0.0/15"});
+    let (lucky, late) = (space.node("a", ipam.clone()), space.node("b", ipam));
+    assert_eq!(lucky.add("one").ip(), "10.50.0.2");
+    late.add("one").refused(100);
+    for node in [lucky, late] {
+        assert!(node.requests().len() <= 12, "{:#?}", node.requests());
+    }
+}

@@ -1,0 +1,264 @@
+//! One API server for most tests, and simulated nodes: a Node object, its kubelet's certificate, a
+//! machine ID, a clock and a `dataDir`, but no kubelet.
+
+use std::fs;
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::process::Command;
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, eventually, text};
+use crate::support::{Call, EXE, Network, Reply, run};
+
+pub const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
+
+static API: LazyLock<RwLock<Cluster>> = LazyLock::new(|| {
+    let cluster = Cluster::up(0, &[]);
+    install_manifests(&cluster);
+    RwLock::new(cluster)
+});
+
+/// For a test that keeps to its own node names and address space.
+pub fn shared() -> impl Deref<Target = Cluster> {
+    API.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For a test that affects the whole cluster, or the machine's load.
+pub fn alone() -> impl Deref<Target = Cluster> {
+    API.write().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns once the definition, the rights and the policy are all in force.
+pub fn install_manifests(cluster: &Cluster) {
+    cluster.apply(&run(Command::new(EXE).arg("manifests")));
+    cluster.node_user("probe");
+    let foreign = claim_object("probe", "other", "10.50.0.0/26");
+    eventually("the policy is in force", || {
+        let (_, answer) =
+            cluster.request_as("probe", "POST", &format!("{CLAIMS}?dryRun=All"), &foreign);
+        answer
+            .to_string()
+            .contains("only its own claims")
+            .then_some(())
+    });
+}
+
+/// A claim for network "net", as the plugin would write it on the node's first machine.
+pub fn claim_object(space: &str, node: &str, cidr: &str) -> Value {
+    let block: IpNet = cidr.parse().unwrap();
+    let region = IpNet::new(block.addr(), block.max_prefix_len() - 12)
+        .unwrap()
+        .trunc();
+    let address = match block.addr() {
+        IpAddr::V4(ip) => ip.to_string().replace('.', "-"),
+        IpAddr::V6(ip) => ip
+            .segments()
+            .map(|segment| format!("{segment:x}"))
+            .join("-"),
+    };
+    json!({
+        "apiVersion": "block-ipam.io/v1",
+        "kind": "BlockClaim",
+        "metadata": { "name": format!("{space}.{address}-{}", block.prefix_len()) },
+        "spec": {
+            "network": "net", "addressSpace": space, "cidr": cidr, "region": region,
+            "node": node, "machineID": format!("{node}-machine"),
+        },
+    })
+}
+
+pub fn path_of(claim: &Value) -> String {
+    format!("{CLAIMS}/{}", claim["metadata"]["name"].as_str().unwrap())
+}
+
+pub fn cidr_of(claim: &Value) -> IpNet {
+    claim["spec"]["cidr"].as_str().unwrap().parse().unwrap()
+}
+
+/// One test's address space. Its nodes are named after it.
+#[derive(Clone, Copy)]
+pub struct Space<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'a str,
+}
+
+impl<'a> Space<'a> {
+    pub fn new(cluster: &'a Cluster, name: &'a str) -> Space<'a> {
+        Space { cluster, name }
+    }
+
+    pub fn node(self, suffix: &str, ipam: Value) -> Node<'a> {
+        let name = format!("{}-{suffix}", self.name);
+        let mut network = Network::new(ipam);
+        let ipam = &mut network.config["ipam"];
+        ipam["nodeName"] = json!(name);
+        ipam["kubeconfig"] = json!(self.cluster.node_user(&name));
+        if ipam.get("pools").is_some() {
+            ipam["addressSpace"] = json!(self.name);
+        }
+        fs::write(network.path("boot-id"), "first").unwrap();
+        let node = Node {
+            cluster: self.cluster,
+            name,
+            network,
+            clock: 0,
+        };
+        node.set_machine_id(&format!("{}-machine", node.name));
+        node.register();
+        node
+    }
+
+    pub fn claims(self) -> Vec<Value> {
+        self.cluster.items(&format!(
+            "{CLAIMS}?fieldSelector=spec.addressSpace%3D{}",
+            self.name
+        ))
+    }
+
+    #[track_caller]
+    pub fn only_claim(self) -> Value {
+        let [claim] = self.claims().try_into().expect("exactly one claim");
+        claim
+    }
+
+    pub fn plant(self, node: &str, cidr: &str) -> Value {
+        self.cluster
+            .request("POST", CLAIMS, &claim_object(self.name, node, cidr))
+    }
+}
+
+pub struct Node<'a> {
+    cluster: &'a Cluster,
+    pub name: String,
+    pub network: Network,
+    /// Seconds ahead of the machine's.
+    clock: u32,
+}
+
+impl Node<'_> {
+    pub fn path(&self) -> String {
+        format!("/api/v1/nodes/{}", self.name)
+    }
+
+    pub fn register(&self) {
+        let machine_id = fs::read_to_string(self.network.path("machine-id")).unwrap();
+        self.cluster
+            .add_node(&self.name, &machine_id, &["10.99.0.50", "fd99::50"]);
+    }
+
+    pub fn set_machine_id(&self, id: &str) {
+        fs::write(self.network.path("machine-id"), id).unwrap();
+    }
+
+    pub fn reboot(&self) {
+        fs::write(self.network.path("boot-id"), fastrand::u64(..).to_string()).unwrap();
+    }
+
+    pub fn pass_seconds(&mut self, seconds: u32) {
+        self.clock += seconds;
+    }
+
+    /// The words that run a program on this node.
+    fn enter(&self) -> Vec<String> {
+        let outer = self.cluster.on_network("cp", "unshare");
+        let words = [outer.get_program()].into_iter().chain(outer.get_args());
+        let mut words: Vec<String> = words.map(|word| word.to_str().unwrap().into()).collect();
+        let identity = r#"mount -n --bind "$0/machine-id" /etc/machine-id
+            mount -n --bind "$0/boot-id" /proc/sys/kernel/random/boot_id
+            exec env -u https_proxy -u HTTPS_PROXY "$@""#;
+        let (clock, folder) = (self.clock.to_string(), self.network.path(""));
+        let rest = [
+            "--mount",
+            "--time",
+            "--boottime",
+            &clock,
+            "--fork",
+            "--kill-child",
+            "sh",
+            "-ec",
+            identity,
+            text(&folder),
+        ];
+        words.extend(rest.map(String::from));
+        words
+    }
+
+    pub fn call(&self, verb: &str, container: &str) -> Call {
+        self.network.call(verb, container).wrapper(self.enter())
+    }
+
+    /// An ADD that is killed at the `nth` of these system calls, if it makes so many.
+    pub fn doomed_add(&self, container: &str, calls: &str, nth: u32) -> Call {
+        let (trace, inject) = (
+            format!("trace={calls}"),
+            format!("inject={calls}:signal=KILL:when={nth}"),
+        );
+        let strace = [
+            "strace",
+            "-f",
+            "-o",
+            "/dev/null",
+            "-e",
+            &trace,
+            "-e",
+            &inject,
+        ];
+        self.network
+            .call("ADD", container)
+            .wrapper(strace)
+            .wrapper(self.enter())
+    }
+
+    /// As a runtime does, tries again when told to: a loaded machine can make the API server late.
+    pub fn add(&self, container: &str) -> Reply {
+        eventually("an ADD has an answer", || {
+            Some(self.call("ADD", container).run()).filter(|reply| reply.code() != Some(11))
+        })
+    }
+
+    #[track_caller]
+    pub fn del(&self, container: &str) {
+        self.call("DEL", container).run().ok();
+    }
+
+    /// Lets the kept copy grow old, and has it refreshed without the ADD's one-second limit.
+    pub fn refresh(&mut self) {
+        self.pass_seconds(3601);
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        self.command_with(args, text(&self.network.config_file()))
+    }
+
+    fn command_with(&self, args: &[&str], config: &str) -> Command {
+        let words = self.enter();
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            .arg(EXE)
+            .args(args)
+            .args(["--config", config]);
+        command
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Reply {
+        Reply::of(&mut self.command(args))
+    }
+
+    /// A command on this node, but with the administrator's kubeconfig.
+    pub fn cli_as_admin(&self, args: &[&str]) -> Reply {
+        let mut config = self.network.config.clone();
+        config["ipam"]["kubeconfig"] = json!(self.cluster.admin_kubeconfig());
+        let path = self.network.path("admin.conf");
+        fs::write(&path, config.to_string()).unwrap();
+        Reply::of(&mut self.command_with(args, text(&path)))
+    }
+
+    pub fn requests(&self) -> Vec<Value> {
+        self.cluster
+            .requests_by(&format!("system:node:{}", self.name))
+    }
+}
