@@ -42,7 +42,7 @@ pub struct Header {
 }
 
 /// An address that nobody holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Vacancy {
     pub offset: u16,
     /// Microseconds into this boot. `None`: never used.

@@ -141,6 +141,7 @@ impl Network<'_> {
             return Err(Error::NetnsVanished(netns.path().to_owned()));
         }
         self.lease_all(&mut state, site, request, &demands, &addresses)?;
+        state.stamp();
         let mut grants = grants(&state, site);
         grants.retain(|grant| !requested_only || requested.contains(&grant.address.addr().into()));
         Ok(Progress::Done(grants))

@@ -19,13 +19,17 @@ pub fn del(
         return Ok(());
     }
     let mut state = State::lock(locator, config, journal, Some(caller))?;
+    state.in_step = state.bears_stamp();
     for entry in state.own.clone() {
         state.release(&entry, "DEL")?;
     }
-    state.remove_files(
-        |_, holder| holder.is_some_and(|holder| holder.covers(caller)),
-        "DEL",
-    )?;
+    if !state.in_step {
+        state.remove_files(
+            |_, holder| holder.is_some_and(|holder| holder.covers(caller)),
+            "DEL",
+        )?;
+    }
+    state.stamp();
     if let Some(block) = state.blocks.iter().find(|block| block.damaged) {
         journal.warn(format_args!(
             "block {} is damaged; a lease that was lost in it is freed once its netns is gone",

@@ -70,6 +70,7 @@ impl State<'_> {
     fn repair(&mut self, id: &BlockId, site: &Site, harmless: bool) -> Result<()> {
         let contents = self.store.read(id)?;
         let lost = contents.damaged_lines();
+        self.in_step = false;
         // Its holder may be a moment away from using it, so it is the last choice, not the first.
         let idle = Record::Released {
             at: self.now,
@@ -167,6 +168,7 @@ impl State<'_> {
             hold.flatten().map_or(Record::Unused, Record::Leased)
         };
         let records: Vec<Record> = id.span().addresses().map(record).collect();
+        self.in_step &= doubtful.is_empty();
         self.put_block(&id, site.header(tenure), &records)?;
         self.log_block("claim", &id);
         if let Some(mut roster) = roster {

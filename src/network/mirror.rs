@@ -1,7 +1,10 @@
 //! Keeps our leases and host-local's files in step, so that either plugin can serve the next call.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::time::Duration;
+
+use xxhash_rust::xxh64::Xxh64;
 
 use super::error::Result;
 use super::site::Site;
@@ -13,7 +16,9 @@ use crate::store::Entry;
 impl State<'_> {
     /// Adopts each file that we have no lease for, and writes each file that is missing.
     pub(super) fn reconcile_mirror(&mut self, site: &Site, node: &str) -> Result<()> {
-        let Some(mirror) = &self.mirror else {
+        // A repeated ADD is rare and follows trouble, so it takes nothing on trust.
+        self.in_step = self.bears_stamp() && self.held().next().is_none();
+        let Some(mirror) = self.mirror.as_ref().filter(|_| !self.in_step) else {
             return Ok(());
         };
         let files = BTreeMap::from_iter(mirror.leases()?);
@@ -37,7 +42,33 @@ impl State<'_> {
                 }
             }
         }
+        let covered = self.covered();
+        self.in_step = files.keys().all(|address| covered.contains(*address));
         Ok(())
+    }
+
+    /// Whether neither our leases nor the files have changed since a call left them in step. That
+    /// spares a call the reading of every file.
+    pub(super) fn bears_stamp(&self) -> bool {
+        self.mirror
+            .as_ref()
+            .is_some_and(|mirror| mirror.bears(self.digest()))
+    }
+
+    /// Ends a call that has changed both sides alike.
+    pub(super) fn stamp(&self) {
+        if let Some(mirror) = self.mirror.as_ref().filter(|_| self.in_step) {
+            mirror.stamp(self.digest());
+        }
+    }
+
+    /// Changes with the boot, and whenever a block or a lease comes or goes.
+    fn digest(&self) -> u64 {
+        let mut digest = Xxh64::new(self.now.boot.0);
+        for block in &self.blocks {
+            (block.id.cidr, block.damaged, &block.vacancies).hash(&mut digest);
+        }
+        digest.digest()
     }
 
     fn reconcile_file(&mut self, entry: Entry, holder: Option<&Attachment>) -> Result<()> {

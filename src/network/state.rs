@@ -31,6 +31,8 @@ pub struct State<'a> {
     /// The records that name the caller.
     pub own: Vec<Entry>,
     pub mirror: Option<HostLocalFolder>,
+    /// The mirror is known to have a file for each of our leases, and no other.
+    pub in_step: bool,
     pub liveness: Liveness,
     caller: Option<&'a Attachment>,
     /// Without it this is a rehearsal, in which changes reach no file.
@@ -83,6 +85,7 @@ impl<'a> State<'a> {
         Ok(State {
             blocks: scan.blocks,
             own: scan.own,
+            in_step: false,
             liveness: Liveness::default(),
             store,
             journal,

@@ -204,8 +204,8 @@ impl Store {
     ) -> Result<Option<Header>> {
         let (path, span) = (self.path(id), id.span());
         let mut file = File::open(&path).doing("open", &path)?;
-        // Small, because touching a fresh page costs more than another read.
-        let mut buffer = [[0; LINE]; 33];
+        // A block of the default size in one read.
+        let mut buffer = [[0; LINE]; 65];
         let (mut header, mut done, lines) = (None, 0, span.size() as usize + 1);
         while done < lines {
             let wanted = buffer.len().min(lines - done);

@@ -2,8 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
@@ -79,6 +80,19 @@ impl HostLocalFolder {
         Ok(leases)
     }
 
+    /// Leaves `mark` in the nanoseconds of the folder's modification time, where it stays until
+    /// anyone makes or removes a file. A folder that cannot keep it is merely read each time.
+    pub fn stamp(&self, mark: u64) {
+        let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let time = UNIX_EPOCH + Duration::new(seconds, nanoseconds(mark));
+        let _ = File::open(&self.path).and_then(|folder| folder.set_modified(time));
+    }
+
+    pub fn bears(&self, mark: u64) -> bool {
+        let status = self.path.metadata();
+        status.is_ok_and(|status| status.mtime_nsec() == i64::from(nanoseconds(mark)))
+    }
+
     pub fn has(&self, address: Address) -> bool {
         self.path.join(address.to_string()).exists()
     }
@@ -125,6 +139,11 @@ impl HostLocalFolder {
         }
         Ok(())
     }
+}
+
+/// Never 0, which is all that some filesystems store.
+fn nanoseconds(mark: u64) -> u32 {
+    (mark % 999_999_999) as u32 + 1
 }
 
 fn holder(bytes: &[u8]) -> Option<Attachment> {
