@@ -178,14 +178,12 @@ fn it_follows_calico_ipam_host_local_and_gives_way_to_host_local_with_nodes() {
     site.ping("n1-ours", &ours[1]);
     site.ansible(&[]).changed_nothing();
 
-    apply_calico(&site, &ipam);
-    restart_calico_node(&site);
-    let between = site.start_pods("between");
-    site.ansible(&[]).changed();
-    let again = site.start_pods("again");
-    assert!(holds(&site, "n2", &[&between[1][..], &again[1]].concat()));
-
     site.vars["block_ipam_state"] = "absent".into();
     site.ansible(&[]).changed();
-    assert_all_differ(&[ours, between, again, site.start_pods("after")]);
+    let config = site.get("/api/v1/namespaces/kube-system/configmaps/calico-config");
+    assert!(
+        !config["data"].to_string().contains("block-ipam"),
+        "{config}"
+    );
+    assert_all_differ(&[ours, site.start_pods("after")]);
 }

@@ -25,7 +25,7 @@ pub enum Way {
 
 pub struct Site {
     cluster: Cluster,
-    pub way: Way,
+    way: Way,
     /// The variables of the group `k8s_cluster`.
     pub vars: Value,
     _turn: MutexGuard<'static, ()>,
@@ -201,7 +201,9 @@ impl Site {
         let shown: Value = serde_json::from_str(&shown).unwrap();
         let field = |lease: &Value, key: &str| lease[key].as_str().unwrap().to_owned();
         let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
+        // An address that the survey found, such as one that calico-ipam gave, has no container.
         leases
+            .filter(|lease| lease["containerId"].is_string())
             .map(|lease| (field(lease, "address"), field(lease, "containerId")))
             .collect()
     }

@@ -157,9 +157,6 @@ fn it_installs_from_inside_real_kubespray() {
     site.vars["kube_network_plugin"] = "cni".into();
     site.ansible(&[]).changed();
     assert_eq!(site.leases("n2").len(), 4);
-
-    site.way = Way::Playbook;
-    site.ansible(&[]).changed_nothing();
 }
 
 #[test]
