@@ -10,6 +10,7 @@ mod trace;
 
 mod damage;
 mod disk;
+mod docs;
 mod input;
 mod locks;
 mod netns;
