@@ -331,7 +331,7 @@ impl<'a> Site<'a> {
 pub struct Node {
     pub network: Network,
     /// The process in whose namespaces the API server can be reached.
-    pub control_plane: String,
+    control_plane: String,
 }
 
 impl Node {

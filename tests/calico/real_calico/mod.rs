@@ -20,7 +20,16 @@ fn program(name: &str) -> PathBuf {
 
 /// The same call, to the real calico-ipam, with a lock of that node's own.
 fn theirs(node: &Node, verb: &str, pod: &str) -> Call {
+    // It leaves a file in /run.
     let call = node.call(verb, pod).exe(program("calico-ipam"));
+    let call = call.wrapper([
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount -t tmpfs tmpfs /run && exec "$@""#,
+        "-",
+    ]);
     call.key("ipam_lock_file", json!(node.network.path("calico.lock")))
 }
 
