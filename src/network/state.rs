@@ -82,6 +82,9 @@ impl<'a> State<'a> {
         let now = host::now()?;
         let persistent = config.is_some_and(|config| config.persistent);
         let scan = store.scan(now.boot, persistent, caller)?;
+        if let Some(index) = scan.index.filter(|_| lock.is_some()) {
+            index.save();
+        }
         Ok(State {
             blocks: scan.blocks,
             own: scan.own,

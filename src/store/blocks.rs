@@ -12,6 +12,7 @@ use nix::unistd::{AccessFlags, access};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
 use super::format::{self, Glance, LINE, Line, Sieve};
+use super::index::{self, Holders, Index};
 use super::{Result, StoreError, make_folder, replace_file, sync_parent};
 use crate::address::{Address, is_block};
 use crate::allocate::{Attachment, Block, BlockId, Boot, Header, Record, Vacancy};
@@ -33,6 +34,8 @@ pub struct Scan {
     pub blocks: Vec<Block>,
     /// The records that name the caller, past holdings included.
     pub own: Vec<Entry>,
+    /// For a caller that holds the lock to save.
+    pub index: Option<Index>,
 }
 
 /// A whole block file. `None` stands for a line that is damaged or missing.
@@ -146,12 +149,33 @@ impl Store {
     }
 
     pub fn scan(&self, boot: Boot, persistent: bool, caller: Option<&Attachment>) -> Result<Scan> {
-        let sieve = Sieve::new(boot, caller.map(|caller| caller.container.as_str()));
+        let container = caller.map(|caller| caller.container.as_str());
+        let sieve = Sieve::new(boot, container);
         let ids = self.list()?;
-        let (mut blocks, mut own) = (Vec::with_capacity(ids.len()), Vec::new());
-        for id in ids {
-            let (mut vacancies, mut sound) = (Vec::new(), 0);
+        let mut index = (ids.len() >= index::WORTHWHILE)
+            .then(|| Index::read(self.nodes.join(".index"), ids.len(), boot, persistent));
+        let (mut blocks, mut own) = (Vec::<Block>::with_capacity(ids.len()), Vec::new());
+        for (number, id) in ids.into_iter().enumerate() {
+            let file = index.as_ref().and_then(|_| self.path(&id).metadata().ok());
+            // The index stores no headers. With a local ledger they are all alike.
+            let usual = blocks.last().and_then(|block| block.header.as_ref());
+            if let (Some(index), Some(file), Some(header)) = (&index, &file, usual)
+                && index.rules_out(number, file, header, container)
+            {
+                let header = Some(header.clone());
+                blocks.push(Block {
+                    id,
+                    header,
+                    vacancies: Vec::new(),
+                    damaged: false,
+                });
+                continue;
+            }
+            let (mut vacancies, mut sound, mut holders) = (Vec::new(), 0, Holders::new());
             let header = self.read_lines(&id, |offset, address, line| {
+                if file.is_some() && vacancies.is_empty() {
+                    holders.add(format::holder(line));
+                }
                 let record = match sieve.glance(address, line) {
                     Glance::Held => return sound += 1,
                     Glance::Released(at) => Record::Released { at, by: None },
@@ -176,6 +200,13 @@ impl Store {
                 }
             })?;
             let damaged = header.is_none() || sound < id.span().size();
+            if let (Some(index), Some(file), Some(header)) = (&mut index, &file, &header)
+                && !damaged
+                && vacancies.is_empty()
+                && Some(header) == usual
+            {
+                index.learn(number, file, header, &holders);
+            }
             blocks.push(Block {
                 id,
                 header,
@@ -183,7 +214,7 @@ impl Store {
                 damaged,
             });
         }
-        Ok(Scan { blocks, own })
+        Ok(Scan { blocks, own, index })
     }
 
     pub fn read(&self, id: &BlockId) -> Result<Contents> {

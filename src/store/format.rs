@@ -241,6 +241,14 @@ pub fn decode_record(address: Address, line: &Line) -> Option<Record> {
     })
 }
 
+/// The container that a record names, undecoded and unchecked.
+pub fn holder(line: &Line) -> &[u8] {
+    line[HOLDER..]
+        .split(|byte| *byte == b' ')
+        .next()
+        .unwrap_or_default()
+}
+
 /// Sorts lines by their first bytes, so that a call decodes only the few that concern it.
 pub struct Sieve {
     held_this_boot: [u8; 24],

@@ -3,6 +3,7 @@
 mod blocks;
 mod format;
 mod host_local;
+mod index;
 mod journal;
 mod lock;
 mod roster;

@@ -30,6 +30,7 @@ mod requests;
 mod reserved;
 mod results;
 mod scale;
+mod shortcuts;
 mod status;
 mod survey;
 mod syntax;
