@@ -229,9 +229,9 @@ fn our_executable_can_be_copied_over_host_local_and_back_under_running_pods() {
     {
         install(program);
         added.push(cnitool("add", index));
-        for earlier in 0..index {
+        for (earlier, reply) in added.iter().enumerate().take(index) {
             cnitool("check", earlier);
-            crate::host::assert_reaches(&pods[index], &added[earlier]);
+            crate::host::assert_reaches(&pods[index], reply);
         }
     }
     let ips: Vec<String> = added.iter().map(Reply::ip).collect();
