@@ -21,6 +21,7 @@ impl Image {
             folder: TempDir::new().unwrap(),
         };
         image.copy(&crate::support::tool("busybox"), "/bin/busybox");
+        fs::create_dir(image.path("/tmp")).unwrap();
         let applets = succeed(Command::new("busybox").arg("--list"), "");
         for applet in applets.lines().filter(|applet| *applet != "busybox") {
             symlink("busybox", image.path("/bin").join(applet)).unwrap();
