@@ -1,9 +1,4 @@
-//! Links the executable statically and at a fixed address, however cargo was started.
-//!
-//! A call is mostly process start-up, and the dynamic loader would add half as much again. The
-//! usual switch, `-C target-feature=+crt-static`, needs `--target` and a configuration file that
-//! `cargo install --git` does not read. So the shared libraries that Rust's standard library asks
-//! for are shadowed here by linker scripts that name their static twins.
+//! Links the executable for a quick start, however cargo was started: a call is mostly that.
 
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -19,13 +14,39 @@ const STATIC_TWINS: [(&str, &str); 7] = [
 ];
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=build.rs");
-    let variable = |name: &str| env::var(name).unwrap_or_default();
-    if variable("CARGO_CFG_TARGET_ENV") != "gnu"
-        || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static")
-    {
+    println!("cargo::rerun-if-changed=src/hot.ld");
+    if variable("CARGO_CFG_TARGET_ENV") != "gnu" {
         return Ok(());
     }
+    if variable("PROFILE") == "release" {
+        gather_hot_code();
+    }
+    match variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
+        true => Ok(()),
+        false => link_statically(),
+    }
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
+/// An ordinary call runs a twentieth of the code. Scattered, that takes a page fault for nearly
+/// every function, and those would be a third of what the call adds to starting a process.
+fn gather_hot_code() {
+    // A linker chosen by the user may be mold or gold, which cannot read the script.
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    if !flags.contains("-fuse-ld") && !flags.contains("--ld-path") {
+        let root = variable("CARGO_MANIFEST_DIR");
+        println!("cargo::rustc-link-arg-bins=-T{root}/src/hot.ld");
+    }
+}
+
+/// The dynamic loader would add half as much again to a call. The usual switch,
+/// `-C target-feature=+crt-static`, needs `--target` and a configuration file that
+/// `cargo install --git` does not read. So the shared libraries that Rust's standard library asks
+/// for are shadowed by linker scripts that name their static twins.
+fn link_statically() -> io::Result<()> {
     let folder = PathBuf::from(variable("OUT_DIR"));
     for (library, archives) in STATIC_TWINS {
         let script = format!("GROUP({archives})\n");

@@ -20,13 +20,13 @@ impl BlockId {
 }
 
 /// One incarnation of a claim in the cluster, at one version.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClaimRef {
     pub uid: String,
     pub version: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Tenure {
     /// Nothing in the cluster backs the block. With a local ledger the file is the claim.
     Local,
@@ -35,7 +35,7 @@ pub enum Tenure {
     Returning(ClaimRef),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     pub ledger: String,
     pub tenure: Tenure,

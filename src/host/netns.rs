@@ -4,7 +4,6 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use nix::sys::statfs::{NSFS_MAGIC, statfs};
 
@@ -56,7 +55,7 @@ impl Sighting {
 
 /// Whether the mount is certainly gone. From another mount namespace nothing is certain.
 pub fn is_unmounted(netns: &Netns) -> bool {
-    mount_namespace() == Some(netns.seen_from) && is_gone(&netns.path, netns.inode)
+    is_gone(&netns.path, netns.inode) && mount_namespace() == Some(netns.seen_from)
 }
 
 fn is_gone(path: &Path, inode: u64) -> bool {
@@ -65,9 +64,7 @@ fn is_gone(path: &Path, inode: u64) -> bool {
 }
 
 pub(super) fn mount_namespace() -> Option<u64> {
-    static INODE: OnceLock<Option<u64>> = OnceLock::new();
-    *INODE
-        .get_or_init(|| namespace_inode(fs::read_link("/proc/self/ns/mnt").ok()?.to_str()?, "mnt"))
+    namespace_inode(fs::read_link("/proc/self/ns/mnt").ok()?.to_str()?, "mnt")
 }
 
 /// The number in a name such as `net:[4026531840]`.

@@ -50,5 +50,5 @@ pub fn del(
 
 pub(super) fn has_state(locator: &Locator) -> Result<bool> {
     Ok(Store::at(locator.folder()).exists()?
-        || HostLocalFolder::unlocked(locator).has_state(locator)?)
+        || HostLocalFolder::unlocked(locator).has_state(locator, None)?)
 }

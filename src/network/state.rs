@@ -10,7 +10,7 @@ use crate::allocate::{Attachment, Block, BlockId, Header, Lease, Moment, Record,
 use crate::config::{Config, Locator, Persona, Source};
 use crate::host;
 use crate::store::{
-    Entry, HostLocalFolder, Journal, LOCK_TIMEOUT, Lock, Roster, Store, StoreError,
+    Entry, HostLocalFolder, Index, Journal, LOCK_TIMEOUT, Lock, Roster, Store, StoreError,
 };
 
 /// A lease that was ended.
@@ -35,6 +35,7 @@ pub struct State<'a> {
     pub in_step: bool,
     pub liveness: Liveness,
     caller: Option<&'a Attachment>,
+    index: Index,
     /// Without it this is a rehearsal, in which changes reach no file.
     lock: Option<Lock>,
 }
@@ -51,7 +52,7 @@ impl<'a> State<'a> {
         let theirs = HostLocalFolder::unlocked(locator);
         let standing_in = config
             .is_some_and(|it| it.source == Source::Ranges && it.persona == Persona::HostLocal);
-        let beside = standing_in || theirs.has_state(locator)?;
+        let beside = standing_in || theirs.has_state(locator, Some(&lock))?;
         let mirror = beside.then(|| theirs.locked(&lock)).transpose()?;
         State::read(store, config, journal, caller, Some(lock), mirror)
     }
@@ -82,12 +83,10 @@ impl<'a> State<'a> {
         let now = host::now()?;
         let persistent = config.is_some_and(|config| config.persistent);
         let scan = store.scan(now.boot, persistent, caller)?;
-        if let Some(index) = scan.index.filter(|_| lock.is_some()) {
-            index.save();
-        }
         Ok(State {
             blocks: scan.blocks,
             own: scan.own,
+            index: scan.index,
             in_step: false,
             liveness: Liveness::default(),
             store,
@@ -136,9 +135,15 @@ impl<'a> State<'a> {
 
     /// The intact records of one block, fully decoded. Any others mark it as damaged.
     pub fn entries(&mut self, id: &BlockId) -> Result<Vec<Entry>> {
-        let contents = self.store.read(id)?;
+        let contents = self.store.read(id);
+        let sound = contents.as_ref().is_ok_and(|it| it.damaged_lines() == 0);
+        if !sound && !self.is_rehearsal() {
+            // It may have this block down as full and sound.
+            self.index.void()?;
+        }
+        let contents = contents?;
         if let Some(block) = self.block_mut(id) {
-            block.damaged |= contents.damaged_lines() > 0;
+            block.damaged |= !sound;
         }
         let entry = |(address, record): (Address, Option<Record>)| {
             let block = id.clone();
@@ -159,6 +164,7 @@ impl<'a> State<'a> {
     pub fn write(&mut self, entry: Entry, durable: bool) -> Result<()> {
         if !self.is_rehearsal() {
             self.check_lock()?;
+            self.index.prepare_write(&entry.block)?;
             self.store.write(&entry, durable)?;
         }
         let offset = entry.address.offset_from(entry.block.span().first) as u16;
@@ -230,6 +236,7 @@ impl<'a> State<'a> {
     /// Writes a block whole, as a new one or in place of the old.
     pub fn put_block(&mut self, id: &BlockId, header: Header, records: &[Record]) -> Result<()> {
         self.check_lock()?;
+        self.index.void()?;
         self.store.create(id, &header, records)?;
         self.blocks.retain(|block| block.id != *id);
         let block = self
@@ -247,6 +254,8 @@ impl<'a> State<'a> {
             cidr: id.cidr,
             node: node.into(),
         };
+        self.check_lock()?;
+        self.index.void()?;
         self.store.write_header(id, &new, &header)?;
         if let Some(block) = self.block_mut(id) {
             (block.id, block.header) = (new.clone(), Some(header));
@@ -257,6 +266,7 @@ impl<'a> State<'a> {
     pub fn remove_block(&mut self, id: &BlockId) -> Result<()> {
         if !self.is_rehearsal() {
             self.check_lock()?;
+            self.index.void()?;
             self.remove_outlived_files(id)?;
             // The roster goes first, or the block would look lost.
             if let Some(mut roster) = Roster::read(&self.store)? {

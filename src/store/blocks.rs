@@ -11,11 +11,10 @@ use ipnet::IpNet;
 use nix::unistd::{AccessFlags, access};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
-use super::format::{self, Glance, LINE, Line, Sieve};
-use super::index::{self, Holders, Index};
+use super::format::{self, LINE, Line};
 use super::{Result, StoreError, make_folder, replace_file, sync_parent};
 use crate::address::{Address, is_block};
-use crate::allocate::{Attachment, Block, BlockId, Boot, Header, Record, Vacancy};
+use crate::allocate::{Block, BlockId, Boot, Header, Record, Vacancy};
 use crate::host::{Doing, if_exists};
 
 const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -26,16 +25,6 @@ pub struct Entry {
     pub block: BlockId,
     pub address: Address,
     pub record: Record,
-}
-
-/// What an ordinary call reads of a network.
-pub struct Scan {
-    /// Lowest first.
-    pub blocks: Vec<Block>,
-    /// The records that name the caller, past holdings included.
-    pub own: Vec<Entry>,
-    /// For a caller that holds the lock to save.
-    pub index: Option<Index>,
 }
 
 /// A whole block file. `None` stands for a line that is damaged or missing.
@@ -118,6 +107,14 @@ impl Store {
         self.nodes.join(".roster")
     }
 
+    pub(super) fn index_path(&self) -> PathBuf {
+        self.nodes.join(".index")
+    }
+
+    pub(super) fn nodes_path(&self) -> &Path {
+        &self.nodes
+    }
+
     pub fn path(&self, id: &BlockId) -> PathBuf {
         let (node, cidr) = (escape_name(&id.node), id.cidr);
         self.nodes.join(format!(
@@ -129,12 +126,20 @@ impl Store {
 
     /// Every node's blocks, lowest first.
     pub fn list(&self) -> Result<Vec<BlockId>> {
+        self.list_noting(|_| {})
+    }
+
+    /// Tells `note` of each folder before it is listed, by its name within `nodes`.
+    pub(super) fn list_noting(&self, mut note: impl FnMut(&str)) -> Result<Vec<BlockId>> {
         let mut ids = Vec::new();
-        for folder in names_in(&self.nodes)? {
-            let node = percent_decode(folder.as_encoded_bytes()).decode_utf8_lossy();
-            if *escape_name(&node) != *folder {
+        note("");
+        for name in names_in(&self.nodes)? {
+            let node = percent_decode(name.as_encoded_bytes()).decode_utf8_lossy();
+            let folder = escape_name(&node);
+            if *folder != *name {
                 continue;
             }
+            note(&folder);
             let node = Rc::<str>::from(node);
             for name in names_in(&self.nodes.join(&folder))? {
                 let cidr = name.to_str().and_then(block_cidr);
@@ -148,75 +153,6 @@ impl Store {
         Ok(ids)
     }
 
-    pub fn scan(&self, boot: Boot, persistent: bool, caller: Option<&Attachment>) -> Result<Scan> {
-        let container = caller.map(|caller| caller.container.as_str());
-        let sieve = Sieve::new(boot, container);
-        let ids = self.list()?;
-        let mut index = (ids.len() >= index::WORTHWHILE)
-            .then(|| Index::read(self.nodes.join(".index"), ids.len(), boot, persistent));
-        let (mut blocks, mut own) = (Vec::<Block>::with_capacity(ids.len()), Vec::new());
-        for (number, id) in ids.into_iter().enumerate() {
-            let file = index.as_ref().and_then(|_| self.path(&id).metadata().ok());
-            // The index stores no headers. With a local ledger they are all alike.
-            let usual = blocks.last().and_then(|block| block.header.as_ref());
-            if let (Some(index), Some(file), Some(header)) = (&index, &file, usual)
-                && index.rules_out(number, file, header, container)
-            {
-                let header = Some(header.clone());
-                blocks.push(Block {
-                    id,
-                    header,
-                    vacancies: Vec::new(),
-                    damaged: false,
-                });
-                continue;
-            }
-            let (mut vacancies, mut sound, mut holders) = (Vec::new(), 0, Holders::new());
-            let header = self.read_lines(&id, |offset, address, line| {
-                if file.is_some() && vacancies.is_empty() {
-                    holders.add(format::holder(line));
-                }
-                let record = match sieve.glance(address, line) {
-                    Glance::Held => return sound += 1,
-                    Glance::Released(at) => Record::Released { at, by: None },
-                    Glance::Decode => match format::decode_record(address, line) {
-                        Some(record) => record,
-                        None => return,
-                    },
-                };
-                sound += 1;
-                vacancies.extend(Vacancy::of(&record, offset, boot, persistent));
-                if record
-                    .attachment()
-                    .zip(caller)
-                    .is_some_and(|(by, caller)| by.covers(caller))
-                {
-                    let block = id.clone();
-                    own.push(Entry {
-                        block,
-                        address,
-                        record,
-                    });
-                }
-            })?;
-            let damaged = header.is_none() || sound < id.span().size();
-            if let (Some(index), Some(file), Some(header)) = (&mut index, &file, &header)
-                && !damaged
-                && vacancies.is_empty()
-                && Some(header) == usual
-            {
-                index.learn(number, file, header, &holders);
-            }
-            blocks.push(Block {
-                id,
-                header,
-                vacancies,
-                damaged,
-            });
-        }
-        Ok(Scan { blocks, own, index })
-    }
-
     pub fn read(&self, id: &BlockId) -> Result<Contents> {
         let mut records = Vec::new();
         let header = self.read_lines(id, |_, address, line| {
@@ -228,15 +164,15 @@ impl Store {
     }
 
     /// Returns the header, and shows `visit` each record that the file is long enough to hold.
-    fn read_lines(
+    pub(super) fn read_lines(
         &self,
         id: &BlockId,
         mut visit: impl FnMut(u16, Address, &Line),
     ) -> Result<Option<Header>> {
         let (path, span) = (self.path(id), id.span());
         let mut file = File::open(&path).doing("open", &path)?;
-        // A block of the default size in one read.
-        let mut buffer = [[0; LINE]; 65];
+        // A block of the default size takes three reads, which cost less than touching more stack.
+        let mut buffer = [[0; LINE]; 22];
         let (mut header, mut done, lines) = (None, 0, span.size() as usize + 1);
         while done < lines {
             let wanted = buffer.len().min(lines - done);

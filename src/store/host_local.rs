@@ -17,6 +17,8 @@ use crate::config::{Locator, is_identifier};
 use crate::host::{Doing, if_exists};
 
 const LAST_RESERVED: &str = "last_reserved_ip";
+/// Any mark would do that a clock is unlikely to give.
+const NO_STATE: u64 = 271_828_182;
 
 pub struct HostLocalFolder {
     path: PathBuf,
@@ -43,14 +45,22 @@ impl HostLocalFolder {
         })
     }
 
-    /// Whether host-local keeps state here. In a folder shared with us, `lock` proves nothing.
-    pub fn has_state(&self, locator: &Locator) -> Result<bool> {
+    /// Whether host-local keeps state here. In a folder shared with us, `lock` proves nothing; but
+    /// while we hold it, a "no" can be stamped on the folder, which spares later calls the listing.
+    pub fn has_state(&self, locator: &Locator, ours: Option<&Lock>) -> Result<bool> {
         if self.path != locator.folder() {
             return Ok(self.path.is_dir());
         }
+        if self.bears(NO_STATE) {
+            return Ok(false);
+        }
         let names = names_in(&self.path)?;
         let mut names = names.iter().filter_map(|name| name.to_str());
-        Ok(names.any(|name| name.starts_with(LAST_RESERVED) || name.parse::<Address>().is_ok()))
+        let found = names.any(|it| it.starts_with(LAST_RESERVED) || it.parse::<Address>().is_ok());
+        if !found && ours.is_some() {
+            self.stamp(NO_STATE);
+        }
+        Ok(found)
     }
 
     /// Each lease file, with its holder unless a crash left it unreadable.

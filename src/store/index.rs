@@ -1,105 +1,194 @@
-//! Lets a call on a node with many blocks pass over the full ones that do not concern it.
+//! Lets an ordinary call list no folder, and pass over the full blocks that do not concern it.
 //!
-//! The index is only a cache, and needs no upkeep: an entry is bound to its file's identity and time
-//! of change, so any write voids it. All that it can say is "full", so it can never free an address.
+//! The index is only a cache. All that it says of a block is "full, and held by these", so it can
+//! never free an address. It stays true because it is brought up to date, or voided, *before* any
+//! change to a block; a torn write fails its checksum, and a power cut changes the boot.
 
-use std::fs::{self, Metadata};
-use std::hash::Hash;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::time::{Duration, UNIX_EPOCH};
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
-use xxhash_rust::xxh64::{Xxh64, xxh64};
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh64::xxh64;
 
-use super::replace_file;
-use crate::allocate::{Boot, Header};
+use super::blocks::Store;
+use super::{Result, private_file};
+use crate::address::is_block;
+use crate::allocate::{BlockId, Boot, Header};
+use crate::host::{Doing, if_exists};
 
-/// With fewer blocks than this, reading them costs less than asking.
-pub const WORTHWHILE: usize = 8;
-/// Timestamps are coarse, so a file that changed just now could change again unseen.
-const SETTLED: Duration = Duration::from_secs(2);
-const FILTER: usize = 128;
-const ENTRY: usize = 8 + FILTER;
+/// To be changed with [`Stored`], so that one release passes over another's index.
+const LAYOUT: u64 = 1;
 
-/// A Bloom filter of the containers that hold a block's addresses.
-pub struct Holders([u8; FILTER]);
+/// A block with no vacancy and no damage.
+#[derive(PartialEq)]
+pub struct Full {
+    pub header: Header,
+    pub holders: Holders,
+}
+
+/// Two bytes of a hash of each holder's container ID.
+#[derive(Default, PartialEq)]
+pub struct Holders(Vec<u8>);
 
 impl Holders {
-    pub fn new() -> Holders {
-        Holders([0; FILTER])
-    }
-
     pub fn add(&mut self, container: &[u8]) {
-        bits(container).for_each(|(byte, bit)| self.0[byte] |= bit);
+        self.0.extend(fingerprint(container));
+    }
+
+    pub fn may_include(&self, container: &str) -> bool {
+        let (all, wanted) = (self.0.as_chunks().0, fingerprint(container.as_bytes()));
+        all.contains(&wanted)
     }
 }
 
-fn bits(container: &[u8]) -> impl Iterator<Item = (usize, u8)> {
-    let hash = xxh64(container, 0);
-    (0..4)
-        .map(move |part| hash >> (16 * part))
-        .map(|bits| ((bits >> 3) as usize % FILTER, 1 << (bits & 7)))
+fn fingerprint(container: &[u8]) -> [u8; 2] {
+    (xxh64(container, 0) as u16).to_le_bytes()
 }
 
-/// One entry for each block, in the order of their listing.
+#[derive(PartialEq)]
+enum OnDisk {
+    Same,
+    Unknown,
+    /// And the listing here is out of date, so it is for the next call to make one.
+    Void,
+}
+
 pub struct Index {
     path: PathBuf,
-    bytes: Vec<u8>,
-    /// What decides whether a lease counts as held.
-    context: (u64, bool),
-    learnt: usize,
+    /// What decides whether a lease counts as held: the boot, and `persistent`.
+    context: (Boot, bool),
+    /// The folders listed and when each had last changed, which shows what others do to them.
+    folders: Vec<(String, Option<(i64, i64)>)>,
+    /// Lowest first.
+    blocks: Vec<(BlockId, Option<Full>)>,
+    on_disk: OnDisk,
 }
 
+/// The file, after eight bytes of checksum.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    context: (Boot, bool),
+    folders: Vec<(String, Option<(i64, i64)>)>,
+    #[serde(borrow)]
+    blocks: Vec<StoredBlock<'a>>,
+}
+
+/// Its CIDR, its node and, if it is full, its header and holders.
+type StoredBlock<'a> = (IpNet, &'a str, Option<(Header, &'a [u8])>);
+
 impl Index {
-    pub fn read(path: PathBuf, blocks: usize, boot: Boot, persistent: bool) -> Index {
-        let mut bytes = fs::read(&path).unwrap_or_default();
-        bytes.resize(blocks * ENTRY, 0);
-        Index {
+    /// `None` if there is none that still holds.
+    pub fn read(store: &Store, context: (Boot, bool)) -> Option<Index> {
+        let path = store.index_path();
+        let bytes = fs::read(&path).ok()?;
+        let (checksum, bytes) = bytes.split_first_chunk()?;
+        let (stored, leftover) = postcard::take_from_bytes::<Stored>(bytes).ok()?;
+        let holds = *checksum == seal(&bytes[..bytes.len() - leftover.len()])
+            && stored.context == context
+            && stored.blocks.iter().all(|(cidr, ..)| is_block(*cidr))
+            && (stored.folders.iter())
+                .all(|(name, time)| changed(&store.nodes_path().join(name)) == *time);
+        let blocks = stored.blocks.into_iter().map(|(cidr, node, full)| {
+            let node = node.into();
+            let full = full.map(|(header, holders)| Full {
+                header,
+                holders: Holders(holders.to_vec()),
+            });
+            (BlockId { cidr, node }, full)
+        });
+        holds.then(|| Index {
             path,
-            bytes,
-            context: (boot.0, persistent),
-            learnt: 0,
+            context,
+            folders: stored.folders,
+            blocks: blocks.collect(),
+            on_disk: OnDisk::Same,
+        })
+    }
+
+    /// A new one, which knows of no full block yet.
+    pub fn list(store: &Store, context: (Boot, bool)) -> Result<Index> {
+        let mut folders = Vec::new();
+        let ids = store.list_noting(|name| {
+            folders.push((name.to_owned(), changed(&store.nodes_path().join(name))));
+        })?;
+        Ok(Index {
+            path: store.index_path(),
+            context,
+            folders,
+            blocks: ids.into_iter().map(|id| (id, None)).collect(),
+            on_disk: OnDisk::Unknown,
+        })
+    }
+
+    pub fn blocks(&self) -> &[(BlockId, Option<Full>)] {
+        &self.blocks
+    }
+
+    /// Notes what block `number` has been found to be.
+    pub fn learn(&mut self, number: usize, full: Option<Full>) {
+        if let Some((_, known)) = self.blocks.get_mut(number).filter(|it| it.1 != full) {
+            *known = full;
+            self.on_disk = OnDisk::Unknown;
         }
     }
 
-    /// Whether block `number` is known to be full, to have this header, and not to name `caller`.
-    pub fn rules_out(
-        &self,
-        number: usize,
-        file: &Metadata,
-        header: &Header,
-        caller: Option<&str>,
-    ) -> bool {
-        let (key, filter) = self.bytes[number * ENTRY..][..ENTRY].split_at(8);
-        let named = |id: &str| bits(id.as_bytes()).all(|(byte, bit)| filter[byte] & bit != 0);
-        *key == self.key(file, header, filter) && !caller.is_some_and(named)
-    }
-
-    /// Notes a full block, as `file` was before it was read.
-    pub fn learn(&mut self, number: usize, file: &Metadata, header: &Header, holders: &Holders) {
-        let changed = Duration::from_secs(file.ctime().unsigned_abs().saturating_add(1));
-        let settled = UNIX_EPOCH
-            .elapsed()
-            .is_ok_and(|now| now.saturating_sub(changed) >= SETTLED);
-        let entry = [&self.key(file, header, &holders.0)[..], &holders.0].concat();
-        let place = &mut self.bytes[number * ENTRY..][..ENTRY];
-        if settled && *place != *entry {
-            place.copy_from_slice(&entry);
-            self.learnt += 1;
+    /// Must succeed before a record of `id` is written.
+    pub fn prepare_write(&mut self, id: &BlockId) -> Result<()> {
+        if self.on_disk == OnDisk::Void {
+            return Ok(());
         }
-    }
-
-    /// Under the network's lock. Failing to, as on a full disk, costs only speed.
-    pub fn save(&self) {
-        if self.learnt >= WORTHWHILE / 2 {
-            let _ = replace_file(&self.path, &self.bytes, false);
+        if let Ok(number) = self.blocks.binary_search_by(|(other, _)| other.cmp(id)) {
+            self.learn(number, None);
         }
+        if self.on_disk == OnDisk::Unknown {
+            // Failing to, as on a full disk, costs only speed.
+            match self.save() {
+                Ok(()) => self.on_disk = OnDisk::Same,
+                Err(_) => self.void()?,
+            }
+        }
+        Ok(())
     }
 
-    fn key(&self, file: &Metadata, header: &Header, filter: &[u8]) -> [u8; 8] {
-        let mut key = Xxh64::new(0);
-        let identity = (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-        (self.context, identity, header, filter).hash(&mut key);
-        key.digest().to_le_bytes()
+    /// Must succeed before a block is made, removed, rewritten or given another header.
+    pub fn void(&mut self) -> Result<()> {
+        if self.on_disk != OnDisk::Void {
+            // In place if it can be, since a new file would change its folder's time.
+            let file = OpenOptions::new().write(true).open(&self.path);
+            if_exists(file.and_then(|file| file.write_all_at(&[0; 8], 0)))
+                .or_else(|_| if_exists(fs::remove_file(&self.path)))
+                .doing("remove", &self.path)?;
+            self.on_disk = OnDisk::Void;
+        }
+        Ok(())
     }
+
+    /// Over the old one, whose end may be left: ext4 flushes a file that is truncated or replaced.
+    fn save(&self) -> io::Result<()> {
+        let blocks = self.blocks.iter().map(|(id, full)| {
+            let full = full.as_ref();
+            let full = full.map(|full| (full.header.clone(), &*full.holders.0));
+            (id.cidr, &*id.node, full)
+        });
+        let stored = Stored {
+            context: self.context,
+            folders: self.folders.clone(),
+            blocks: blocks.collect(),
+        };
+        let bytes = postcard::to_allocvec(&stored).map_err(io::Error::other)?;
+        let file = private_file().open(&self.path)?;
+        file.write_all_at(&[&seal(&bytes), &*bytes].concat(), 0)
+    }
+}
+
+fn seal(bytes: &[u8]) -> [u8; 8] {
+    xxh64(bytes, LAYOUT).to_le_bytes()
+}
+
+fn changed(folder: &Path) -> Option<(i64, i64)> {
+    let status = folder.metadata().ok()?;
+    Some((status.mtime(), status.mtime_nsec()))
 }

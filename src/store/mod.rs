@@ -7,6 +7,7 @@ mod index;
 mod journal;
 mod lock;
 mod roster;
+mod scan;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::Write;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 pub use blocks::{Contents, Entry, Store};
 pub use host_local::HostLocalFolder;
+pub use index::Index;
 pub use journal::{Journal, printable};
 pub use lock::{LOCK_TIMEOUT, Lock};
 pub use roster::Roster;
