@@ -4,6 +4,7 @@
 //! An input with a new outcome joins the corpus, which leads the search past the first checks.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::FileExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -18,7 +19,7 @@ use crate::allocate::{
 };
 use crate::cni::parse_args;
 use crate::config::{Config, ConfigError, Field, Json};
-use crate::store::{Entry, Store};
+use crate::store::{Entry, Index, Store};
 
 /// Pieces that mean something to one of the parsers, separated by `|`.
 const WORDS: &str = "0|1|-1|20|31|32|33|116|127|128|255|256|4294967296|1e99|0.5|null|true|[]|{}|\
@@ -289,5 +290,31 @@ fn any_block_file_with_valid_checksums_is_read_without_a_panic() {
     assert_eq!(seal(&bodies), file);
     fuzz("sealed block file", vec![bodies], |input| {
         read_block(&store, &id, &seal(input)).1
+    });
+}
+
+#[test]
+fn any_index_with_a_valid_checksum_frees_no_held_address() {
+    let (scratch, store, id) = sample_block();
+    let mut index = store.scan(NOW.boot, false, None).unwrap().index;
+    let path = scratch.path().join("nodes/.index");
+    // Twice, since making the file changes its folder's time.
+    index.prepare_write(&id).unwrap();
+    index = store.scan(NOW.boot, false, None).unwrap().index;
+    index.prepare_write(&id).unwrap();
+    let file = fs::OpenOptions::new().write(true).open(&path).unwrap();
+    let corpus = vec![fs::read(&path).unwrap().split_off(8)];
+    fuzz("index", corpus, |input| {
+        let sealed = [&xxh64(input, 1).to_le_bytes(), input].concat();
+        file.write_all_at(&sealed, 0).unwrap();
+        let blocks = store
+            .scan(NOW.boot, false, Some(&attachment()))
+            .unwrap()
+            .blocks;
+        let vacant = Vec::from_iter(blocks.iter().flat_map(|block| &block.vacancies));
+        assert!(vacant.iter().all(|vacancy| vacancy.offset >= 2));
+        let index = Index::read(&store, (NOW.boot, false));
+        let listed = index.iter().flat_map(Index::blocks).map(|(id, _)| id);
+        format!("{:?} {}", Vec::from_iter(listed), vacant.len())
     });
 }

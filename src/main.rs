@@ -10,7 +10,10 @@
 #[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 extern "C" fn main(_: std::ffi::c_int, _: *const *const std::ffi::c_char) -> std::ffi::c_int {
-    block_ipam::run().into()
+    let status = block_ipam::run();
+    // SAFETY: it takes no pointer, and all output has been written. No safe call ends a process
+    // without C's exit handlers, which have nothing to do here and take a twentieth of a call.
+    unsafe { nix::libc::_exit(status.into()) }
 }
 
 #[cfg(not(all(target_env = "gnu", not(test))))]

@@ -81,6 +81,13 @@ pub enum Holder {
     SetAside,
 }
 
+/// Whoever a file names, if it names anyone.
+impl From<Option<Attachment>> for Holder {
+    fn from(attachment: Option<Attachment>) -> Holder {
+        attachment.map_or(Holder::Found, Holder::Attachment)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Lease {
     pub holder: Holder,

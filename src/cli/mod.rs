@@ -1,11 +1,12 @@
 //! The operator's tool: one file per command, each with its `Args` and its `run`.
 
-mod calico;
+mod calico_flags;
 mod changes;
 mod check;
 mod completions;
 mod configs;
 mod gc;
+mod hand_back;
 mod man;
 mod manifests;
 mod metrics;
@@ -61,7 +62,7 @@ enum Command {
     Check(check::Args),
     Gc(gc::Args),
     Release(release::Args),
-    HandBack(calico::Args),
+    HandBack(hand_back::Args),
     Metrics(metrics::Args),
     Routes(routes::Args),
     Manifests(manifests::Args),
@@ -78,7 +79,7 @@ impl Command {
             Command::Check(args) => check::run(args),
             Command::Gc(args) => gc::run(args),
             Command::Release(args) => release::run(args),
-            Command::HandBack(args) => calico::run(args),
+            Command::HandBack(args) => hand_back::run(args),
             Command::Metrics(args) => metrics::run(args),
             Command::Routes(args) => routes::run(args),
             Command::Manifests(args) => manifests::run(args),
@@ -90,7 +91,7 @@ impl Command {
 
 /// Runs the command that the process's arguments name, and gives its exit status.
 pub fn run() -> u8 {
-    let result = calico::answer_flag().unwrap_or_else(|| match Cli::try_parse() {
+    let result = calico_flags::answer().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => cli.command.run(),
         Err(message) => {
             let _ = message.print();

@@ -6,8 +6,11 @@ mod result;
 mod version;
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::BorrowedFd;
 
+use rustix::stdio::{stdin, stdout};
 use serde_json::json;
 
 use crate::address::Address;
@@ -31,10 +34,16 @@ pub fn run() -> u8 {
         Ok(output) => (output, 0),
         Err(failure) => (failure.render(call.verb, call.version), 1),
     };
-    match io::stdout().write_all(output.as_bytes()) {
-        Ok(()) => status,
-        Err(_) => 1,
+    if output.is_empty() {
+        return status;
     }
+    let written = unbuffered(stdout()).and_then(|mut out| out.write_all(output.as_bytes()));
+    written.map_or(1, |()| status)
+}
+
+/// The standard library's buffers for these streams would cost a call three page faults.
+fn unbuffered(stream: BorrowedFd) -> io::Result<File> {
+    stream.try_clone_to_owned().map(File::from)
 }
 
 /// As much as is known of the call, for the shape of an error.
@@ -50,8 +59,9 @@ impl Call {
             return Ok(result::versions());
         }
         let mut input = Vec::with_capacity(2048);
-        let mut stdin = io::stdin().take(MAX_BYTES as u64 + 1);
-        stdin.read_to_end(&mut input).map_err(Failure::Stdin)?;
+        unbuffered(stdin())
+            .and_then(|stream| stream.take(MAX_BYTES as u64 + 1).read_to_end(&mut input))
+            .map_err(Failure::Stdin)?;
         let json = Json::parse(&input)?;
         let root = Field::root(&json)?;
         match Version::read(&root, verb) {

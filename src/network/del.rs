@@ -36,14 +36,9 @@ pub fn del(
             block.id.cidr
         ));
     }
-    if let Some(config) = config.filter(|_| state.blocks.iter().any(Block::is_empty)) {
-        let tidied =
-            Network::open(config, journal).and_then(|network| network.tidy(state, BRIEFLY));
-        if let Err(error) = tidied {
-            journal.warn(format_args!(
-                "a spare block is left for `block-ipam gc`: {error}"
-            ));
-        }
+    let config = config.filter(|_| state.blocks.iter().any(Block::is_empty));
+    if let Some(Ok(network)) = config.map(|config| Network::open(config, journal)) {
+        network.tidy(state, BRIEFLY);
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Freeing without a DEL: the GC verb, and the operator's `gc` and `release`.
+//! Freeing without a DEL: the GC verb, and the operator's `gc`.
 
 use std::collections::BTreeSet;
 
@@ -8,32 +8,17 @@ use serde::Serialize;
 use super::Network;
 use super::cluster::{BRIEFLY, Link, PATIENTLY};
 use super::del::has_state;
-use super::error::{Error, Result};
+use super::error::Result;
 use super::state::{Freed, State};
-use crate::address::{Address, Span};
-use crate::allocate::{Attachment, Holder, Lease};
-use crate::config::{Config, Locator, Source};
-use crate::store::{HostLocalFolder, Journal};
+use crate::allocate::Attachment;
+use crate::config::{Config, Locator};
+use crate::store::Journal;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Changes {
     pub freed: Vec<Freed>,
     pub returned: Vec<IpNet>,
     pub repaired: Vec<IpNet>,
-}
-
-pub enum Target {
-    Addresses(Span),
-    Container(String),
-}
-
-impl Target {
-    fn matches(&self, address: Address, holder: Option<&Attachment>) -> bool {
-        match self {
-            Target::Addresses(span) => span.contains(address),
-            Target::Container(id) => holder.is_some_and(|holder| holder.container == *id),
-        }
-    }
 }
 
 /// The GC verb: frees dead leases and, given the `valid` attachments, those of any other. Like DEL
@@ -68,10 +53,8 @@ pub fn collect(
         network.heal_offline(&mut state)?;
     }
     state.reclaim(None)?;
-    if let Some(Err(error)) = network.map(|network| network.tidy(state, BRIEFLY)) {
-        journal.warn(format_args!(
-            "a spare block is left for `block-ipam gc`: {error}"
-        ));
+    if let Some(network) = network {
+        network.tidy(state, BRIEFLY);
     }
     Ok(())
 }
@@ -86,63 +69,9 @@ impl Network<'_> {
         self.change(dry_run, true, |state| state.reclaim(None))
     }
 
-    /// Frees by hand. Unless forced, it frees nothing if any holder may be alive.
-    pub fn release(&self, target: &Target, force: bool, dry_run: bool) -> Result<Changes> {
-        const REASON: &str = "released by hand";
-        if !has_state(&self.config.locator)? {
-            return Ok(Changes::default());
-        }
-        self.change(dry_run, false, |state| {
-            for id in state.ids(|_| !force) {
-                for entry in state.entries(&id)? {
-                    let address = entry.address;
-                    if let Some(lease) = state.lease_in(&entry.record)
-                        && target.matches(address, lease.attachment())
-                        && seems_alive(state, address, lease)
-                    {
-                        let holder = lease.to_string();
-                        return Err(Error::MayBeAlive { address, holder });
-                    }
-                }
-            }
-            let chosen = |_: &State, address, lease: &Lease| {
-                target
-                    .matches(address, lease.attachment())
-                    .then_some(REASON)
-            };
-            let mut freed = state.release_where(chosen)?;
-            freed.extend(
-                state.remove_files(|address, by| force && target.matches(address, by), REASON)?,
-            );
-            // A rehearsal adopts nothing, so it has yet to see what only host-local's files hold.
-            if dry_run && self.config.source == Source::Ranges {
-                for (address, by) in HostLocalFolder::unlocked(&self.config.locator).leases()? {
-                    if !target.matches(address, by.as_ref())
-                        || freed.iter().any(|it| it.address == address)
-                    {
-                        continue;
-                    }
-                    let lease = Lease::bare(
-                        by.map_or(Holder::Found, Holder::Attachment),
-                        state.now,
-                        false,
-                    );
-                    let holder = lease.to_string();
-                    if !force && seems_alive(state, address, &lease) {
-                        return Err(Error::MayBeAlive { address, holder });
-                    }
-                    freed.push(Freed {
-                        address,
-                        holder,
-                        reason: REASON,
-                    });
-                }
-            }
-            Ok(freed)
-        })
-    }
-
-    fn change(
+    /// Heals, lets `free` end leases, and returns the blocks that are then spare. To `synchronise`
+    /// is to ask a ledger in the cluster even if none is.
+    pub(super) fn change(
         &self,
         dry_run: bool,
         synchronise: bool,
@@ -178,15 +107,14 @@ impl Network<'_> {
                 repaired,
             });
         }
-        let finished = if synchronise && self.config.source.is_remote() {
+        if synchronise && self.config.source.is_remote() {
             drop(state);
-            Link::new(self, None).synchronise()
+            if let Err(error) = Link::new(self, None).synchronise() {
+                self.journal
+                    .warn(format_args!("spare blocks could not be returned: {error}"));
+            }
         } else {
-            self.tidy(state, PATIENTLY)
-        };
-        if let Err(error) = finished {
-            self.journal
-                .warn(format_args!("spare blocks could not be returned: {error}"));
+            self.tidy(state, PATIENTLY);
         }
         let left = self.store.list()?;
         returned.retain(|cidr| left.iter().all(|id| id.cidr != *cidr));
@@ -196,17 +124,4 @@ impl Network<'_> {
             repaired,
         })
     }
-}
-
-/// Whether there is a sign of life: here the operator's word stands against mere doubt.
-fn seems_alive(state: &State, address: Address, lease: &Lease) -> bool {
-    let mounted = lease
-        .netns
-        .as_ref()
-        .is_some_and(|netns| !crate::host::is_unmounted(netns));
-    mounted
-        || match state.liveness.survey() {
-            Some(survey) => survey.finds(address),
-            None => lease.holder != Holder::SetAside && lease.netns.is_some(),
-        }
 }

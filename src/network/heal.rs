@@ -11,14 +11,20 @@ use crate::config::Source;
 use crate::store::Roster;
 
 impl State<'_> {
-    /// Makes the state fit to lease from. When nothing is amiss, this reads one small file.
+    /// Makes the state fit to lease from. When nothing is amiss, this touches no file.
     pub fn heal(&mut self, site: &Site, node: &str) -> Result<()> {
-        let roster = Roster::read(&self.store)?;
-        let rebooted = roster
-            .as_ref()
-            .is_some_and(|roster| roster.boot != self.now.boot);
-        self.repair_blocks(site, rebooted);
-        let doubtful = self.update_roster(roster, rebooted)?;
+        let doubtful = match self.index.doubtful().cloned() {
+            Some(doubtful) => {
+                self.repair_blocks(site, false);
+                doubtful
+            }
+            None => {
+                let roster = Roster::read(&self.store)?;
+                let rebooted = roster.as_ref().is_some_and(|it| it.boot != self.now.boot);
+                self.repair_blocks(site, rebooted);
+                self.update_roster(roster, rebooted)?
+            }
+        };
         if site.source.is_remote() {
             // Its blocks come back through the ledger.
             return Ok(());
@@ -100,7 +106,7 @@ impl State<'_> {
     }
 
     /// Brings the roster up to date, and returns the addresses in doubt.
-    fn update_roster(&self, old: Option<Roster>, rebooted: bool) -> Result<AddressSet> {
+    fn update_roster(&mut self, old: Option<Roster>, rebooted: bool) -> Result<AddressSet> {
         let mut blocks: Vec<IpNet> = self.blocks.iter().map(|block| block.id.cidr).collect();
         blocks.dedup();
         let mut doubtful = match old {
@@ -123,6 +129,7 @@ impl State<'_> {
             blocks,
             doubtful,
         };
+        self.index.void()?;
         roster.write(&self.store)?;
         Ok(roster.doubtful)
     }

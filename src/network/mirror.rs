@@ -10,8 +10,8 @@ use super::error::Result;
 use super::site::Site;
 use super::state::{Freed, State};
 use crate::address::Address;
-use crate::allocate::{Attachment, BlockId, Holder, Lease, Record};
-use crate::store::Entry;
+use crate::allocate::{Attachment, BlockId, Lease, Record};
+use crate::store::{Entry, HostLocalFolder};
 
 impl State<'_> {
     /// Adopts each file that we have no lease for, and writes each file that is missing.
@@ -82,13 +82,12 @@ impl State<'_> {
             None if self.remove_if_outlived(&entry, holder)? => return Ok(()),
             None => {}
         }
-        let holder = holder.cloned().map_or(Holder::Found, Holder::Attachment);
         let lease = Lease {
             netns: self
                 .liveness
                 .survey()
                 .and_then(|survey| survey.netns_of(address)),
-            ..Lease::bare(holder, self.now, self.persistent)
+            ..Lease::bare(holder.cloned().into(), self.now, self.persistent)
         };
         self.log_lease("adopt", address, &lease, None);
         self.write(
@@ -174,25 +173,32 @@ impl State<'_> {
         Ok(mirror.write(entry.address, lease.attachment())?)
     }
 
-    /// Removes host-local's files by their holder, whether or not we have adopted them. This needs
-    /// neither the configuration nor free space.
+    /// host-local's files as leases, whether or not we have adopted them.
+    pub fn files(&self) -> Result<Vec<(Address, Lease)>> {
+        let files = self.mirror.as_ref().map(HostLocalFolder::leases);
+        let files = files.transpose()?.into_iter().flatten();
+        let lease = |by: Option<Attachment>| Lease::bare(by.into(), self.now, false);
+        Ok(files.map(|(address, by)| (address, lease(by))).collect())
+    }
+
+    /// Removes the file of `address`, unless it is now somebody else's than `lease`'s holder's.
+    pub(super) fn remove_file(&self, address: Address, lease: &Lease) -> Result<()> {
+        match &self.mirror {
+            Some(mirror) if !self.is_rehearsal() => Ok(mirror.remove(address, lease.attachment())?),
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes files by their holder. This needs neither the configuration nor free space.
     pub fn remove_files(
         &self,
         doomed: impl Fn(Address, Option<&Attachment>) -> bool,
         reason: &'static str,
     ) -> Result<Vec<Freed>> {
         let mut freed = Vec::new();
-        let Some(mirror) = &self.mirror else {
-            return Ok(freed);
-        };
-        for (address, by) in mirror.leases()? {
-            if doomed(address, by.as_ref()) {
-                mirror.remove(address, by.as_ref())?;
-                let lease = Lease::bare(
-                    by.map_or(Holder::Found, Holder::Attachment),
-                    self.now,
-                    false,
-                );
+        for (address, lease) in self.files()? {
+            if doomed(address, lease.attachment()) {
+                self.remove_file(address, &lease)?;
                 self.log_lease("release", address, &lease, Some(reason));
                 freed.push(Freed {
                     address,

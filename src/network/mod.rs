@@ -12,9 +12,11 @@ mod hand_back;
 mod heal;
 mod liveness;
 mod mirror;
+mod release;
 pub mod report;
 pub mod routes;
 mod site;
+mod spares;
 mod state;
 
 use std::path::PathBuf;
@@ -23,18 +25,18 @@ use std::time::Duration;
 pub use add::{Grant, Request};
 pub use del::del;
 pub use error::{Error, Result};
-pub use gc::{Changes, Target, collect};
+pub use gc::{Changes, collect};
 pub use hand_back::HandedBack;
 pub use liveness::Liveness;
+pub use release::Target;
 pub use site::Site;
 
-use crate::allocate::{Attachment, Block, Stock};
+use crate::allocate::{Attachment, Stock};
 use crate::cluster::{Api, ApiError, Kept};
 use crate::config::{Config, Layout, Source};
 use crate::host;
 use crate::ledger::{self, Ledger};
 use crate::store::{Journal, Store};
-use cluster::Link;
 use state::State;
 
 /// One network, on this node.
@@ -186,53 +188,5 @@ impl<'a> Network<'a> {
             now: state.now,
             reuse_delay: Duration::from_secs(self.config.reuse_delay_seconds.into()),
         }
-    }
-
-    /// The blocks that should go back. With the `file` ledger each node name is judged by itself.
-    fn spare(&self, state: &State, site: &Site) -> Vec<Block> {
-        let mut nodes = vec![None];
-        if site.source == Source::File {
-            let empty = state.blocks.iter().filter(|block| block.is_empty());
-            nodes = empty.map(|block| Some(&*block.id.node)).collect();
-            nodes.sort_unstable();
-            nodes.dedup();
-        }
-        let mut spare = Vec::new();
-        for node in nodes {
-            let stock = self.stock(state, site, node.unwrap_or(&self.node));
-            let blocks = stock
-                .spare(&site.layout, site.source == Source::Ranges)
-                .into_iter();
-            spare.extend(
-                blocks
-                    .filter(|block| node.is_none_or(|it| *block.id.node == *it))
-                    .cloned(),
-            );
-        }
-        spare
-    }
-
-    /// With a local ledger, returns the spare blocks.
-    fn drop_spares(&self, state: &mut State, site: &Site) -> Result<()> {
-        if site.source.is_remote() {
-            return Ok(());
-        }
-        self.spare(state, site)
-            .iter()
-            .try_for_each(|block| state.remove_block(&block.id))
-    }
-
-    /// Returns the spare blocks to whichever ledger, and releases the lock.
-    fn tidy(&self, mut state: State, patience: Duration) -> Result<()> {
-        let Some(site) = self.site_offline() else {
-            return Ok(());
-        };
-        self.drop_spares(&mut state, &site)?;
-        let claimed = |block: &Block| site.claim_of(block).is_some();
-        if site.source.is_remote() && self.spare(&state, &site).iter().any(claimed) {
-            drop(state);
-            Link::new(self, None).return_spares(patience)?;
-        }
-        Ok(())
     }
 }

@@ -34,8 +34,8 @@ pub struct State<'a> {
     /// The mirror is known to have a file for each of our leases, and no other.
     pub in_step: bool,
     pub liveness: Liveness,
+    pub(super) index: Index,
     caller: Option<&'a Attachment>,
-    index: Index,
     /// Without it this is a rehearsal, in which changes reach no file.
     lock: Option<Lock>,
 }
@@ -62,13 +62,15 @@ impl<'a> State<'a> {
         config: Option<&Config>,
         journal: &'a Journal,
     ) -> Result<State<'a>> {
+        let theirs = HostLocalFolder::unlocked(locator);
+        let mirror = theirs.has_state(locator, None)?.then_some(theirs);
         State::read(
             Store::at(locator.folder()),
             config,
             journal,
             None,
             None,
-            None,
+            mirror,
         )
     }
 
@@ -191,9 +193,7 @@ impl<'a> State<'a> {
             return Ok(None);
         };
         // The file goes first: left behind, it would be adopted as a new lease.
-        if let Some(mirror) = &self.mirror {
-            mirror.remove(entry.address, lease.attachment())?;
-        }
+        self.remove_file(entry.address, lease)?;
         let record = Record::Released {
             at: self.now,
             by: lease.attachment().cloned(),

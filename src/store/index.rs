@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
 use super::blocks::Store;
-use super::{Result, private_file};
-use crate::address::is_block;
+use super::{Result, Roster, private_file};
+use crate::address::{AddressSet, is_block};
 use crate::allocate::{BlockId, Boot, Header};
 use crate::host::{Doing, if_exists};
 
@@ -64,6 +64,7 @@ pub struct Index {
     folders: Vec<(String, Option<(i64, i64)>)>,
     /// Lowest first.
     blocks: Vec<(BlockId, Option<Full>)>,
+    doubtful: Option<AddressSet>,
     on_disk: OnDisk,
 }
 
@@ -72,6 +73,7 @@ pub struct Index {
 struct Stored<'a> {
     context: (Boot, bool),
     folders: Vec<(String, Option<(i64, i64)>)>,
+    doubtful: Option<AddressSet>,
     #[serde(borrow)]
     blocks: Vec<StoredBlock<'a>>,
 }
@@ -103,6 +105,7 @@ impl Index {
             path,
             context,
             folders: stored.folders,
+            doubtful: stored.doubtful,
             blocks: blocks.collect(),
             on_disk: OnDisk::Same,
         })
@@ -114,10 +117,14 @@ impl Index {
         let ids = store.list_noting(|name| {
             folders.push((name.to_owned(), changed(&store.nodes_path().join(name))));
         })?;
+        let roster = Roster::read(store).ok().flatten().filter(|roster| {
+            roster.boot == context.0 && roster.blocks.iter().eq(ids.iter().map(|id| &id.cidr))
+        });
         Ok(Index {
             path: store.index_path(),
             context,
             folders,
+            doubtful: roster.map(|roster| roster.doubtful),
             blocks: ids.into_iter().map(|id| (id, None)).collect(),
             on_disk: OnDisk::Unknown,
         })
@@ -125,6 +132,13 @@ impl Index {
 
     pub fn blocks(&self) -> &[(BlockId, Option<Full>)] {
         &self.blocks
+    }
+
+    /// The roster's doubts, if the roster is known to agree with the blocks in this boot.
+    pub fn doubtful(&self) -> Option<&AddressSet> {
+        self.doubtful
+            .as_ref()
+            .filter(|_| self.on_disk != OnDisk::Void)
     }
 
     /// Notes what block `number` has been found to be.
@@ -153,7 +167,7 @@ impl Index {
         Ok(())
     }
 
-    /// Must succeed before a block is made, removed, rewritten or given another header.
+    /// Must succeed before any change but that of a record: to a block's file or to the roster.
     pub fn void(&mut self) -> Result<()> {
         if self.on_disk != OnDisk::Void {
             // In place if it can be, since a new file would change its folder's time.
@@ -176,6 +190,7 @@ impl Index {
         let stored = Stored {
             context: self.context,
             folders: self.folders.clone(),
+            doubtful: self.doubtful.clone(),
             blocks: blocks.collect(),
         };
         let bytes = postcard::to_allocvec(&stored).map_err(io::Error::other)?;

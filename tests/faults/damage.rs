@@ -17,6 +17,9 @@ const PODS: [&str; 3] = ["a", "b", "c"];
 fn running_node(mode: Mode) -> Node {
     let mut node = Node::small(mode);
     PODS.iter().for_each(|id| node.start(id));
+    // So that the next call goes by the index.
+    node.add("passing");
+    node.stop("passing");
     node
 }
 

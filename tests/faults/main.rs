@@ -11,6 +11,7 @@ mod trace;
 mod damage;
 mod disk;
 mod docs;
+mod index;
 mod input;
 mod locks;
 mod netns;

@@ -1,9 +1,10 @@
 //! A network with its running pods, and the audit that follows every fault.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::{self, File};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
@@ -178,19 +179,34 @@ impl Node {
         }
     }
 
+    /// With the folders' times, without which a call would trust neither the index nor a stamp.
     pub fn save(&self) -> Saved {
-        Saved(self.files(), self.pods.clone())
+        let files = self.files();
+        let folders = BTreeSet::from_iter(files.keys().filter_map(|path| path.parent()));
+        let time = |path: &Path| (path.into(), path.metadata().unwrap().modified().unwrap());
+        Saved {
+            times: folders.into_iter().map(time).collect(),
+            files,
+            pods: self.pods.clone(),
+        }
     }
 
-    pub fn restore(&mut self, Saved(files, pods): &Saved) {
+    pub fn restore(&mut self, Saved { files, times, pods }: &Saved) {
         self.delete_state();
         for (path, bytes) in files {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, bytes).unwrap();
+        }
+        for (folder, time) in times {
+            File::open(folder).unwrap().set_modified(*time).unwrap();
         }
         self.pods = pods.clone();
     }
 }
 
 /// A node's files and pods at one moment.
-pub struct Saved(Files, BTreeMap<String, Reply>);
+pub struct Saved {
+    files: Files,
+    times: Vec<(PathBuf, SystemTime)>,
+    pods: BTreeMap<String, Reply>,
+}

@@ -22,6 +22,8 @@ enum Scene {
     RepeatedAdd,
     /// The blocks that it empties are spare.
     Del,
+    /// The index has its blocks down as full.
+    DelInFullBlocks,
     Gc,
 }
 
@@ -35,6 +37,7 @@ impl Scene {
             Scene::AddThatReclaims => &["a", "b", "c", "d"],
             Scene::RepeatedAdd => &["a", "victim"],
             Scene::Del => &["b", "c", "victim"],
+            Scene::DelInFullBlocks => &["a", "b", "c", "d", "victim"],
             Scene::Gc => &["a", "b", "victim"],
         };
         pods.iter().for_each(|id| node.add(id));
@@ -46,6 +49,12 @@ impl Scene {
             Scene::Del => {
                 node.stop("b");
                 node.stop("c");
+                node.lose("victim");
+                return node.network.call("DEL", "victim");
+            }
+            Scene::DelInFullBlocks => {
+                // A write after the block has filled is what notes it in the index.
+                node.stop("a");
                 node.lose("victim");
                 return node.network.call("DEL", "victim");
             }
@@ -71,10 +80,10 @@ impl Scene {
             node.audit();
         };
         match self {
-            Scene::Del | Scene::Gc => {
+            Scene::Del | Scene::DelInFullBlocks | Scene::Gc => {
                 if !reply.success() {
                     // Other pods may come first, and the repeated DEL must not free what they got.
-                    if self == Scene::Del {
+                    if self != Scene::Gc {
                         node.fill_by(|call| call).refused(100);
                     }
                     call.clone().run().ok();
@@ -109,6 +118,11 @@ fn sweep(scene: Scene, mode: Mode, faults: &[Fault]) {
         let (reply, injections) = injections(call.clone(), fault, Threads::Main);
         reply.ok();
         assert!(injections.iter().any(|it| it.syscall == "flock"));
+        let lists = injections.iter().any(|it| it.syscall == "getdents64");
+        assert!(
+            scene != Scene::DelInFullBlocks || !lists,
+            "the index is not in use"
+        );
         for injection in &injections {
             node.restore(&before);
             let (reply, struck) = injection.run(call.clone());
@@ -133,7 +147,9 @@ fn sweep(scene: Scene, mode: Mode, faults: &[Fault]) {
 fn assert_plain_answer(reply: &Reply, fault: Fault, struck: &str) {
     // No kernel fails these two so, and Rust's standard library aborts if one does.
     let impossible = struck.starts_with("poll(") || reply.stderr.contains("during closedir");
-    if fault != Fault::Kill && !reply.success() && !impossible && !struck.starts_with("write(1<") {
+    let answering = struck.starts_with("fcntl(1<")
+        || struck.contains(r#"{\"cniVersion"#) && struck.starts_with("write(");
+    if fault != Fault::Kill && !reply.success() && !impossible && !answering {
         assert!(reply.code().is_some(), "{reply:#?}");
     }
 }
@@ -179,6 +195,7 @@ sweeps! {
     add_that_reclaims: AddThatReclaims,
     repeated_add: RepeatedAdd,
     del: Del,
+    del_in_full_blocks: DelInFullBlocks,
     gc: Gc,
 }
 

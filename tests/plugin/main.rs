@@ -30,7 +30,6 @@ mod requests;
 mod reserved;
 mod results;
 mod scale;
-mod shortcuts;
 mod status;
 mod survey;
 mod syntax;

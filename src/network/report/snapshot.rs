@@ -18,7 +18,7 @@ use crate::store::{Contents, HostLocalFolder, Roster, Store, StoreError};
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];
 
 /// An address that is not free.
-pub struct Holding {
+pub struct Held {
     pub address: Address,
     pub lease: Lease,
     pub origin: Origin,
@@ -37,7 +37,7 @@ pub struct Snapshot {
     /// Lowest first.
     pub blocks: Vec<Block>,
     /// Lowest first.
-    pub holdings: Vec<Holding>,
+    pub holdings: Vec<Held>,
     /// Blocks of the roster that have no file.
     pub missing: Vec<IpNet>,
 }
@@ -83,7 +83,7 @@ impl Snapshot {
                         continue;
                     }
                 };
-                snapshot.holdings.push(Holding {
+                snapshot.holdings.push(Held {
                     address: *address,
                     lease,
                     origin,
@@ -102,9 +102,8 @@ impl Snapshot {
                     .get(&address)
                     .is_some_and(|last| holder.is_none() || *last == holder);
                 if !held.contains(address) && !stale {
-                    let lease =
-                        Lease::bare(holder.map_or(Holder::Found, Holder::Attachment), now, false);
-                    snapshot.holdings.push(Holding {
+                    let lease = Lease::bare(holder.into(), now, false);
+                    snapshot.holdings.push(Held {
                         address,
                         lease,
                         origin: Origin::HostLocal,

@@ -6,7 +6,7 @@ use std::slice;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::snapshot::{Holding, Origin};
+use super::snapshot::{Held, Origin};
 use super::{Evidence, words};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Block, Holder, Tenure};
@@ -244,11 +244,11 @@ impl Evidence<'_> {
     pub(super) fn leases(&self) -> Vec<LeaseView> {
         let liveness = Liveness::default();
         let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-        let view = |Holding {
+        let view = |Held {
                         address,
                         lease,
                         origin,
-                    }: &Holding| {
+                    }: &Held| {
             let persistent = lease.persistent || self.network.config.persistent;
             let (state, block) = match origin {
                 Origin::HostLocal => (LeaseState::HostLocal, None),

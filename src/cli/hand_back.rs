@@ -1,29 +1,9 @@
-//! Standing in for calico-ipam: its two flags, and the way back to it.
-
 use serde::Serialize;
 
 use super::configs::Configs;
-use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, counted, or_dash, print};
+use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, counted, or_dash};
 use super::{Result, Status};
 use crate::network::HandedBack;
-
-/// Answers calico-ipam's flags, if the arguments are one of them. They are in Go's style, which
-/// takes one dash or two.
-pub fn answer_flag() -> Option<Result<Status>> {
-    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    let [flag] = &arguments[..] else {
-        return None;
-    };
-    let answer = match flag.to_str()? {
-        "-v" | "--v" => concat!("block-ipam ", env!("CARGO_PKG_VERSION"), "\n"),
-        "-upgrade" | "--upgrade" => {
-            "block-ipam: -upgrade does nothing. To import host-local's leases into Calico, run \
-             Calico's own calico-ipam -upgrade.\n"
-        }
-        _ => return None,
-    };
-    Some(print(answer).map(|()| Status::Fine))
-}
 
 /// Give this node's leases to Calico, so that calico-ipam can carry on
 ///
