@@ -122,7 +122,12 @@ impl Network<'_> {
         self.renew(&mut state, request)?;
         let addresses = loop {
             match Chooser::new(self, &state, site, tried).next_step(&demands)? {
-                Step::Lease(addresses) => break addresses,
+                Step::Lease(addresses) => {
+                    let mut vacant = addresses.iter().map(|it| state.confirm_vacant(*it));
+                    if vacant.try_fold(true, |all, one| one.map(|one| all && one))? {
+                        break addresses;
+                    }
+                }
                 Step::Claim(wish) => return Ok(Progress::NeedsBlock(wish)),
                 Step::Evict(id) => state.remove_block(&id)?,
                 Step::Open(cidr) => {

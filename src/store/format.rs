@@ -45,8 +45,13 @@ fn seal(body: &str, address: Address) -> Line {
 }
 
 fn is_sealed(line: &Line, address: Address) -> bool {
-    let sum = str::from_utf8(&line[BODY + 1..LINE - 1]).ok();
-    sum.and_then(|sum| u32::from_str_radix(sum, 16).ok()) == Some(checksum(&line[..BODY], address))
+    hex(&line[BODY + 1..LINE - 1]) == Some(checksum(&line[..BODY], address).into())
+}
+
+fn hex(digits: &[u8]) -> Option<u64> {
+    digits.iter().try_fold(0, |number, digit| {
+        Some(number << 4 | u64::from(char::from(*digit).to_digit(16)?))
+    })
 }
 
 fn body(line: &Line, address: Address) -> Option<&str> {
@@ -175,10 +180,9 @@ fn with_details(mut body: String, lease: &Lease) -> String {
 }
 
 fn moment(line: &Line) -> Option<Moment> {
-    let number = |at: usize| u64::from_str_radix(str::from_utf8(&line[at..at + 16]).ok()?, 16).ok();
     Some(Moment {
-        boot: Boot(number(7)?),
-        micros: number(24)?,
+        boot: Boot(hex(&line[7..23])?),
+        micros: hex(&line[24..40])?,
     })
 }
 

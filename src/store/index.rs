@@ -1,8 +1,8 @@
 //! Lets an ordinary call list no folder, and pass over the full blocks that do not concern it.
 //!
-//! The index is only a cache. All that it says of a block is "full, and held by these", so it can
-//! never free an address. It stays true because it is brought up to date, or voided, *before* any
-//! change to a block; a torn write fails its checksum, and a power cut changes the boot.
+//! The index is only a cache, and no address is leased on its word. It stays true because it is
+//! brought up to date, or voided, *before* any change to a block; a torn write fails its checksum,
+//! and a power cut changes the boot.
 
 use std::fs::{self, OpenOptions};
 use std::io;
@@ -16,17 +16,53 @@ use xxhash_rust::xxh64::xxh64;
 use super::blocks::Store;
 use super::{Result, Roster, private_file};
 use crate::address::{AddressSet, is_block};
-use crate::allocate::{BlockId, Boot, Header};
+use crate::allocate::{Block, BlockId, Boot, Header, Vacancy};
 use crate::host::{Doing, if_exists};
 
 /// To be changed with [`Stored`], so that one release passes over another's index.
 const LAYOUT: u64 = 1;
 
-/// A block with no vacancy and no damage.
+/// A sound block whose only vacancies are never-used addresses at its edges. That is where a pool's
+/// reserved addresses are, which would otherwise keep its first block from ever counting as full.
 #[derive(PartialEq)]
 pub struct Full {
-    pub header: Header,
+    header: Header,
+    edges: Vec<u16>,
     pub holders: Holders,
+}
+
+impl Full {
+    pub fn of(block: &Block, holders: Holders) -> Option<Full> {
+        let edge = |vacancy: &Vacancy| is_edge(&block.id, vacancy).then_some(vacancy.offset);
+        let edges = block.vacancies.iter().map(edge).collect::<Option<_>>()?;
+        let header = block
+            .header
+            .clone()
+            .filter(|_| !block.damaged && !block.is_empty())?;
+        Some(Full {
+            header,
+            edges,
+            holders,
+        })
+    }
+
+    pub fn block(&self, id: &BlockId) -> Block {
+        let vacancy = |&offset| Vacancy {
+            offset,
+            idle_since: None,
+        };
+        Block {
+            id: id.clone(),
+            header: Some(self.header.clone()),
+            vacancies: self.edges.iter().map(vacancy).collect(),
+            damaged: false,
+        }
+    }
+}
+
+pub fn is_edge(id: &BlockId, vacancy: &Vacancy) -> bool {
+    let offset = u128::from(vacancy.offset);
+    vacancy.idle_since.is_none() && (offset < 2 || offset + 1 == id.span().size())
 }
 
 /// Two bytes of a hash of each holder's container ID.
@@ -78,8 +114,8 @@ struct Stored<'a> {
     blocks: Vec<StoredBlock<'a>>,
 }
 
-/// Its CIDR, its node and, if it is full, its header and holders.
-type StoredBlock<'a> = (IpNet, &'a str, Option<(Header, &'a [u8])>);
+/// Its CIDR, its node and, if it is full, its header, edges and holders.
+type StoredBlock<'a> = (IpNet, &'a str, Option<(Header, Vec<u16>, &'a [u8])>);
 
 impl Index {
     /// `None` if there is none that still holds.
@@ -95,8 +131,9 @@ impl Index {
                 .all(|(name, time)| changed(&store.nodes_path().join(name)) == *time);
         let blocks = stored.blocks.into_iter().map(|(cidr, node, full)| {
             let node = node.into();
-            let full = full.map(|(header, holders)| Full {
+            let full = full.map(|(header, edges, holders)| Full {
                 header,
+                edges,
                 holders: Holders(holders.to_vec()),
             });
             (BlockId { cidr, node }, full)
@@ -134,6 +171,18 @@ impl Index {
         &self.blocks
     }
 
+    /// Whether a scan may have taken its word for the block.
+    pub fn has_as_full(&self, id: &BlockId) -> bool {
+        self.number(id)
+            .is_some_and(|number| self.blocks[number].1.is_some())
+    }
+
+    fn number(&self, id: &BlockId) -> Option<usize> {
+        self.blocks
+            .binary_search_by(|(other, _)| other.cmp(id))
+            .ok()
+    }
+
     /// The roster's doubts, if the roster is known to agree with the blocks in this boot.
     pub fn doubtful(&self) -> Option<&AddressSet> {
         self.doubtful
@@ -154,7 +203,7 @@ impl Index {
         if self.on_disk == OnDisk::Void {
             return Ok(());
         }
-        if let Ok(number) = self.blocks.binary_search_by(|(other, _)| other.cmp(id)) {
+        if let Some(number) = self.number(id) {
             self.learn(number, None);
         }
         if self.on_disk == OnDisk::Unknown {
@@ -184,7 +233,7 @@ impl Index {
     fn save(&self) -> io::Result<()> {
         let blocks = self.blocks.iter().map(|(id, full)| {
             let full = full.as_ref();
-            let full = full.map(|full| (full.header.clone(), &*full.holders.0));
+            let full = full.map(|full| (full.header.clone(), full.edges.clone(), &*full.holders.0));
             (id.cidr, &*id.node, full)
         });
         let stored = Stored {

@@ -4,7 +4,7 @@
 use super::Result;
 use super::blocks::{Entry, Store};
 use super::format::{self, Glance, Sieve};
-use super::index::{Full, Holders, Index};
+use super::index::{Full, Holders, Index, is_edge};
 use crate::allocate::{Attachment, Block, BlockId, Boot, Record, Vacancy};
 
 pub struct Scan {
@@ -50,18 +50,11 @@ impl Scanner<'_> {
             if let (Some(full), Some(caller)) = (full, self.caller)
                 && !full.holders.may_include(&caller.container)
             {
-                blocks.push(Block {
-                    id: id.clone(),
-                    header: Some(full.header.clone()),
-                    vacancies: Vec::new(),
-                    damaged: false,
-                });
+                blocks.push(full.block(id));
                 continue;
             }
             let (block, holders) = self.read(id, &mut own)?;
-            let is_full = block.vacancies.is_empty() && !block.damaged;
-            let header = block.header.as_ref().filter(|_| is_full).cloned();
-            index.learn(number, header.map(|header| Full { header, holders }));
+            index.learn(number, Full::of(&block, holders));
             blocks.push(block);
         }
         Ok(Scan { blocks, own, index })
@@ -71,7 +64,7 @@ impl Scanner<'_> {
     fn read(&self, id: &BlockId, own: &mut Vec<Entry>) -> Result<(Block, Holders)> {
         let (mut vacancies, mut sound, mut holders) = (Vec::new(), 0, Holders::default());
         let header = self.store.read_lines(id, |offset, address, line| {
-            if vacancies.is_empty() {
+            if vacancies.last().is_none_or(|last| is_edge(id, last)) {
                 holders.add(format::holder(line));
             }
             let record = match self.sieve.glance(address, line) {

@@ -11,8 +11,7 @@ use crate::trace::{Threads, traced};
 /// Ten blocks of four, all full but the last. Gives the address of each container, `c0` and up.
 fn indexed() -> (Network, Vec<String>) {
     let network = Network::unsurveyed(json!({"pools": "10.20.9.0/24", "blockSize": 30}));
-    // The first block has its two reserved addresses for vacancies, so it is never passed over.
-    let held = (0..35).map(|n| network.add(&format!("c{n}")).ip());
+    let held = (0..34).map(|n| network.add(&format!("c{n}")).ip());
     let held = held.collect();
     network.add("passing").ok();
     network.del("passing").ok();
@@ -37,9 +36,9 @@ fn reading(call: Call) -> (usize, usize) {
 #[ignore = "needs strace"]
 fn an_ordinary_call_lists_no_folder_and_reads_no_full_block_but_its_own() {
     let (network, _) = indexed();
-    assert_eq!(reading(network.call("ADD", "new")), (0, 2));
-    assert_eq!(reading(network.call("DEL", "new")), (0, 2));
-    assert_eq!(reading(network.call("DEL", "c20")), (0, 3));
+    assert_eq!(reading(network.call("ADD", "new")), (0, 1));
+    assert_eq!(reading(network.call("DEL", "new")), (0, 1));
+    assert_eq!(reading(network.call("DEL", "c20")), (0, 2));
     assert_eq!(reading(network.call("GC", "")).0, 2);
 }
 
@@ -76,6 +75,17 @@ fn an_index_that_is_lost_cut_short_or_garbled_costs_no_lease() {
 }
 
 #[test]
+fn an_old_index_put_back_frees_no_address() {
+    let (mut network, _) = indexed();
+    let path = network.state_dir().join("nodes/.index");
+    let old = fs::read(&path).unwrap();
+    network.config["ipam"]["allocateReservedIPAddresses"] = json!(true);
+    assert_eq!(network.add("edge").ip(), "10.20.9.0");
+    fs::write(&path, old).unwrap();
+    assert_eq!(network.add("next").ip(), "10.20.9.37");
+}
+
+#[test]
 fn a_full_block_that_is_deleted_or_emptied_is_rebuilt_before_another_is_claimed() {
     for delete in [true, false] {
         let (network, held) = indexed();
@@ -84,7 +94,7 @@ fn a_full_block_that_is_deleted_or_emptied_is_rebuilt_before_another_is_claimed(
             true => fs::remove_file(&path).unwrap(),
             false => fs::write(&path, "").unwrap(),
         }
-        for n in 0..4 {
+        for n in 0..5 {
             assert!(!held.contains(&network.add(&format!("new{n}")).ip()));
         }
         assert_eq!(fs::metadata(&path).unwrap().len(), 5 * 512);
