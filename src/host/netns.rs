@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::sys::statfs::{NSFS_MAGIC, statfs};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 use super::if_exists;
 use crate::allocate::Netns;
@@ -63,8 +64,13 @@ fn is_gone(path: &Path, inode: u64) -> bool {
     matches!(if_exists(present()), Ok(None | Some(false)))
 }
 
+/// A number that tells mount namespaces apart. Each has its own copy of the root mount, whose ID
+/// costs a tenth of the namespace's inode to ask for; but Linux gives it only since 5.8.
 pub(super) fn mount_namespace() -> Option<u64> {
-    namespace_inode(fs::read_link("/proc/self/ns/mnt").ok()?.to_str()?, "mnt")
+    match statx(CWD, "/", AtFlags::empty(), StatxFlags::MNT_ID) {
+        Ok(root) if root.stx_mask & StatxFlags::MNT_ID.bits() != 0 => Some(root.stx_mnt_id),
+        _ => namespace_inode(fs::read_link("/proc/self/ns/mnt").ok()?.to_str()?, "mnt"),
+    }
 }
 
 /// The number in a name such as `net:[4026531840]`.

@@ -62,7 +62,8 @@ impl Scanner<'_> {
 
     /// The block, and its holders if it is full. The caller's records are added to `own`.
     fn read(&self, id: &BlockId, own: &mut Vec<Entry>) -> Result<(Block, Holders)> {
-        let (mut vacancies, mut sound, mut holders) = (Vec::new(), 0, Holders::default());
+        let (mut vacancies, mut sound, mut holders) =
+            (Vec::with_capacity(64), 0, Holders::default());
         let header = self.store.read_lines(id, |offset, address, line| {
             if vacancies.last().is_none_or(|last| is_edge(id, last)) {
                 holders.add(format::holder(line));

@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::host::{Holder, on_private_host, unmount};
 use crate::node::{MODES, Mode, Node};
+use crate::support::Call;
 use crate::trace::{Fault, Threads, injections, traced};
 
 /// A full node with one pod in a real netns, and that netns's path.
@@ -126,6 +127,26 @@ fn nothing_is_reclaimed_from_another_mount_namespace() {
         let add = node.network.call("ADD", "late");
         add.wrapper(elsewhere).run().refused(100);
         node.audit();
+    });
+}
+
+#[test]
+#[ignore = "needs root and strace"]
+fn mount_namespaces_are_told_apart_on_a_kernel_that_gives_no_mount_id() {
+    on_private_host(|| {
+        let old_kernel =
+            |call: Call| call.wrapper(["strace", "-fo/dev/null", "-einject=statx:error=ENOSYS"]);
+        let node = Node::small(Mode::Blocks);
+        let netns = node.network.netns("pod");
+        let add = node.network.call("ADD", "pod").netns(&netns);
+        old_kernel(add).run().ok();
+        drop(netns);
+        let leases = || node.network.show()["leases"].as_array().unwrap().len();
+        let gc = old_kernel(node.network.call("GC", ""));
+        gc.clone().wrapper(["unshare", "--mount"]).run().ok();
+        assert_eq!(leases(), 2);
+        gc.run().ok();
+        assert_eq!(leases(), 0);
     });
 }
 
