@@ -117,7 +117,7 @@ fn write(page: &mut Page, swept: &Swept) {
             [
                 claim.cidr.to_string(),
                 claim.node.clone(),
-                claim.action.into(),
+                <&str>::from(claim.action).into(),
             ],
         )
     });

@@ -1,11 +1,10 @@
-use std::time::SystemTime;
-
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiError, Meta};
 use crate::address::Address;
+use crate::host;
 
 const NODES: &str = "/api/v1/nodes";
 
@@ -77,7 +76,7 @@ impl Node {
 
 /// Leaves a warning Event on the Node.
 pub fn report_exhaustion(api: &Api, node: &str, message: &str) -> Result<(), ApiError> {
-    let now = humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH));
+    let now = host::timestamp();
     let event = json!({
         "metadata": { "generateName": "block-ipam-" },
         // As in kubelet's events, the name stands for the UID: `kubectl describe` looks for that.
@@ -86,8 +85,8 @@ pub fn report_exhaustion(api: &Api, node: &str, message: &str) -> Result<(), Api
         "reason": "AddressPoolExhausted",
         "message": message,
         "source": { "component": "block-ipam", "host": node },
-        "firstTimestamp": now.to_string(),
-        "lastTimestamp": now.to_string(),
+        "firstTimestamp": now,
+        "lastTimestamp": now,
         "count": 1,
     });
     api.create::<Value>("/api/v1/namespaces/default/events", &event)

@@ -7,7 +7,7 @@ mod survey;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
 use xxhash_rust::xxh64::xxh64;
@@ -61,6 +61,17 @@ pub fn now() -> Result<Moment, IoError> {
         boot: Boot(xxh64(id.trim_ascii(), 0)),
         micros: Duration::from(uptime).as_micros() as u64,
     })
+}
+
+/// The wall clock, as the Kubernetes API writes it.
+pub fn timestamp() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+/// `None` if it is no such timestamp; zero if it lies ahead.
+pub fn time_since(timestamp: &str) -> Option<Duration> {
+    let time = humantime::parse_rfc3339(timestamp).ok()?;
+    Some(time.elapsed().unwrap_or_default())
 }
 
 pub fn node_name(source: &NodeName) -> Result<String, IoError> {

@@ -58,8 +58,39 @@ pub struct Listed {
 pub struct Collected {
     pub cidr: IpNet,
     pub node: String,
-    /// "marked", "waiting", "unmarked" or "deleted".
-    pub action: &'static str,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(into = "&str")]
+pub enum Action {
+    Mark,
+    Wait,
+    Unmark,
+    Delete,
+}
+
+impl Action {
+    /// What is due for a claim, given whether its node is gone and how long ago that was noted.
+    fn due(gone: bool, marked_for: Option<Duration>, grace: Duration) -> Option<Action> {
+        match marked_for {
+            _ if !gone => marked_for.map(|_| Action::Unmark),
+            _ if marked_for.unwrap_or_default() >= grace => Some(Action::Delete),
+            Some(_) => Some(Action::Wait),
+            None => Some(Action::Mark),
+        }
+    }
+}
+
+impl From<Action> for &str {
+    fn from(action: Action) -> &'static str {
+        match action {
+            Action::Mark => "marked",
+            Action::Wait => "waiting",
+            Action::Unmark => "unmarked",
+            Action::Delete => "deleted",
+        }
+    }
 }
 
 pub trait Ledger {
@@ -68,7 +99,7 @@ pub trait Ledger {
         Ok(None)
     }
 
-    /// This node's claims, by a consistent read. `known` are the UIDs in its block files.
+    /// This node's claims. `known` are the UIDs in its block files.
     fn holdings(&self, known: &[&str]) -> Result<Vec<Holding>>;
 
     /// More addresses for this node.

@@ -14,6 +14,7 @@ use super::records::{BLOCK, cidr_of, is_deleted, is_draft, items, name_of, set, 
 use crate::address::{Address, AddressSet, Span, is_block};
 use crate::allocate::ClaimRef;
 use crate::cluster::Claim;
+use crate::host::{time_since, timestamp};
 
 const OWNER: &str = "block-ipam";
 const WINDOWS_HANDLE: &str = "windows-reserved-ipam-handle";
@@ -142,7 +143,7 @@ impl IpamBlock {
                     format!("{}/{}", field("namespace"), field("pod"))
                 )
             }
-            None if released_at(attribute).is_some() => "its cool-down".to_owned(),
+            None if cooled_for(attribute).is_some() => "its cool-down".to_owned(),
             None => format!("handle {:?}", text(&attribute["handle_id"])),
         }
     }
@@ -150,11 +151,11 @@ impl IpamBlock {
     /// Whether a newer Calico has left freed addresses to cool down.
     pub fn is_cooling(&self) -> bool {
         self.in_use()
-            .any(|attribute| released_at(attribute).is_some())
+            .any(|attribute| cooled_for(attribute).is_some())
     }
 
     pub fn free(&self, cool_down: Duration) -> AddressSet {
-        let has_cooled = |attribute| released_at(attribute).is_some_and(|at| age(at) >= cool_down);
+        let has_cooled = |attribute| cooled_for(attribute).is_some_and(|time| time >= cool_down);
         self.select(|attribute| attribute.is_none_or(has_cooled))
     }
 
@@ -191,9 +192,7 @@ impl IpamBlock {
 
     /// How long ago `gc --nodes` first found the owner's Node gone.
     pub fn node_gone_for(&self, owner: &Owner) -> Option<Duration> {
-        humantime::parse_rfc3339(text(&self.mark_of(owner)?["secondary"][NODE_GONE]))
-            .ok()
-            .map(age)
+        time_since(text(&self.mark_of(owner)?["secondary"][NODE_GONE]))
     }
 
     pub fn note_node_gone(&mut self, owner: &Owner, gone: bool) {
@@ -316,17 +315,7 @@ impl IpamBlock {
     }
 }
 
-fn released_at(attribute: &Value) -> Option<SystemTime> {
-    let time = attribute["releasedAt"]
-        .as_str()
-        .filter(|_| attribute["handle_id"].is_null())?;
-    humantime::parse_rfc3339(time).ok()
-}
-
-fn age(time: SystemTime) -> Duration {
-    time.elapsed().unwrap_or_default()
-}
-
-pub fn timestamp() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
+/// How long ago Calico freed an address that it keeps back.
+fn cooled_for(attribute: &Value) -> Option<Duration> {
+    time_since(attribute["releasedAt"].as_str()?).filter(|_| attribute["handle_id"].is_null())
 }

@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 
 use super::Calico;
 use super::affinity::{Affinity, State};
-use super::block::{IpamBlock, Owner, timestamp};
+use super::block::{IpamBlock, Owner};
 use super::pools::Limits;
 use super::records::{BLOCK, HANDLE, retrying, set, text};
 use crate::address::{Address, AddressSet};
 use crate::allocate::Pod;
 use crate::cluster::Node;
-use crate::ledger::{Collected, Result};
+use crate::host::timestamp;
+use crate::ledger::{Action, Collected, Result};
 
 /// A lease, as far as Calico's records can express it.
 pub struct Tenant {
@@ -93,19 +94,15 @@ impl Calico<'_> {
                     );
                 }
                 let gone = exists.get(&owner.node) == Some(&false);
-                let action = match block.node_gone_for(&owner) {
-                    None if !gone => continue,
-                    None => "marked",
-                    Some(_) if !gone => "unmarked",
-                    Some(time) if time < grace => "waiting",
-                    Some(_) => "deleted",
+                let Some(action) = Action::due(gone, block.node_gone_for(&owner), grace) else {
+                    continue;
                 };
                 // A node that came back meanwhile has marked afresh, under another version.
                 let seen = block.claim(&owner).map(|claim| claim.reference);
                 let unchanged =
                     |now: &IpamBlock| now.claim(&owner).map(|claim| claim.reference) == seen;
                 let act = || match action {
-                    "deleted" => self.release(&owner, block.cidr, unchanged),
+                    Action::Delete => self.release(&owner, block.cidr, unchanged),
                     _ => self
                         .read(block.cidr)?
                         .filter(unchanged)
@@ -114,7 +111,7 @@ impl Calico<'_> {
                             self.save(&now).map(|_| true)
                         }),
                 };
-                if dry_run || action == "waiting" || retrying(self.api, act)? {
+                if dry_run || action == Action::Wait || retrying(self.api, act)? {
                     collected.push(Collected {
                         cidr: block.cidr,
                         node: owner.node,

@@ -4,12 +4,13 @@
 //! seem to be gone.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::claims::{self, BlockClaim, Freshness};
 use crate::address::Span;
 use crate::cluster::{Api, ApiError, Node};
-use crate::ledger::{Collected, Listed, Result};
+use crate::host;
+use crate::ledger::{Action, Collected, Listed, Result};
 
 /// Each Node's machine ID, by name.
 struct Machines(BTreeMap<String, String>);
@@ -89,22 +90,13 @@ pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collecte
         },
         false => error,
     })?;
-    let now = SystemTime::now().max(SystemTime::UNIX_EPOCH);
     let mut collected = Vec::new();
     for mut claim in claims {
         let mark = claim.status.orphaned_since.take();
-        let since = mark
-            .as_deref()
-            .and_then(|mark| humantime::parse_rfc3339(mark).ok());
-        let waited = since
-            .and_then(|since| now.duration_since(since).ok())
-            .unwrap_or_default();
-        let action = match machines.orphaned(&claim) {
-            None if mark.is_none() => continue,
-            None => Action::Unmark,
-            Some(_) if waited >= grace => Action::Delete,
-            Some(_) if since.is_some() => Action::Wait,
-            Some(_) => Action::Mark,
+        let marked_for = mark.as_deref().and_then(host::time_since);
+        let Some(action) = Action::due(machines.orphaned(&claim).is_some(), marked_for, grace)
+        else {
+            continue;
         };
         // Every write names the version that was read, so a claim confirmed meanwhile is left alone.
         let done = match action {
@@ -113,8 +105,7 @@ pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collecte
             Action::Delete => claims::delete(api, &claim)?,
             Action::Unmark => claims::update(api, &claim)?.is_some(),
             Action::Mark => {
-                claim.status.orphaned_since =
-                    Some(humantime::format_rfc3339_seconds(now).to_string());
+                claim.status.orphaned_since = Some(host::timestamp());
                 claims::update(api, &claim)?.is_some()
             }
         };
@@ -122,28 +113,9 @@ pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collecte
             collected.push(Collected {
                 cidr: claim.spec.cidr,
                 node: claim.spec.node,
-                action: action.word(),
+                action,
             });
         }
     }
     Ok(collected)
-}
-
-#[derive(Clone, Copy)]
-enum Action {
-    Mark,
-    Wait,
-    Unmark,
-    Delete,
-}
-
-impl Action {
-    fn word(self) -> &'static str {
-        match self {
-            Action::Mark => "marked",
-            Action::Wait => "waiting",
-            Action::Unmark => "unmarked",
-            Action::Delete => "deleted",
-        }
-    }
 }
