@@ -93,7 +93,7 @@ impl Api {
         self.deadline.set(Instant::now() + time);
     }
 
-    pub fn time_left(&self) -> Duration {
+    fn time_left(&self) -> Duration {
         self.deadline
             .get()
             .saturating_duration_since(Instant::now())
@@ -101,14 +101,12 @@ impl Api {
 
     /// Waits for a random while that grows with `attempt`, before trying a lost race again.
     pub fn back_off(&self, attempt: u32) -> Result<()> {
-        let pause = Duration::from_millis(fastrand::u64(..20 << attempt.min(5)));
-        if pause >= self.time_left() {
-            return Err(ApiError::NoAnswer(
+        match self.pause(Duration::from_millis(fastrand::u64(..20 << attempt.min(5)))) {
+            true => Ok(()),
+            false => Err(ApiError::NoAnswer(
                 "time ran out while racing other nodes".into(),
-            ));
+            )),
         }
-        std::thread::sleep(pause);
-        Ok(())
     }
 
     /// `None` if there is no such object.
@@ -198,9 +196,24 @@ impl Api {
     }
 
     fn exchange(&self, method: Method, path: &str, body: Option<Value>) -> Result<String> {
-        let request = request(method.clone(), path, body)?;
-        let answer = self.run(self.client()?.request_text(request))?;
-        answer.map_err(|error| failure(&method, path, error))
+        loop {
+            let request = request(method.clone(), path, body.clone())?;
+            let answer = self.run(self.client()?.request_text(request))?;
+            // Nothing was done. A restarted server says this until its cache has filled.
+            let is_busy = matches!(&answer, Err(kube::Error::Api(status)) if status.code == 429);
+            if !(is_busy && self.pause(Duration::from_millis(fastrand::u64(500..1500)))) {
+                return answer.map_err(|error| failure(&method, path, error));
+            }
+        }
+    }
+
+    /// Unless that would take all the time that is left.
+    fn pause(&self, length: Duration) -> bool {
+        let possible = length < self.time_left();
+        if possible {
+            std::thread::sleep(length);
+        }
+        possible
     }
 
     fn client(&self) -> Result<&kube::Client> {

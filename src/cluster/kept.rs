@@ -57,6 +57,8 @@ pub struct Kept {
     pub asked: Moment,
     pub unanswered: Option<Moment>,
     pub reported: Option<Moment>,
+    /// A claim was begun and has not been seen to its end, so the ledger may have one more.
+    pub claiming: bool,
     pub pod_cidrs: Vec<IpNet>,
     pub offer: Option<Offer>,
     pub claims: Vec<Claim>,
@@ -71,6 +73,7 @@ impl Kept {
             asked,
             unanswered: None,
             reported: None,
+            claiming: false,
             pod_cidrs: Vec::new(),
             offer: None,
             claims: Vec::new(),

@@ -39,6 +39,26 @@ fn between_refreshes_a_held_block_costs_no_request() {
     assert!(before > 0 && node.requests().len() <= before + 2 * refreshes);
 }
 
+/// With an older etcd, any other list would read every claim in the cluster.
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn claims_and_refreshes_list_only_from_the_api_servers_cache() {
+    let cluster = shared();
+    let ipam = json!({"pools": "10.50.0.0/16", "blockSize": 32});
+    let mut node = Space::new(&cluster, "cached").node("a", ipam);
+    node.add("one").ok();
+    node.add("two").ok();
+    node.refresh();
+    node.add("one").ok();
+    let requests = node.requests();
+    let lists = Vec::from_iter(requests.iter().filter(|it| it["verb"] == "list"));
+    assert!(lists.len() >= 6, "{} lists", lists.len());
+    for list in lists {
+        let uri = list["requestURI"].as_str().unwrap();
+        assert!(uri.contains("resourceVersion="), "{uri}");
+    }
+}
+
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn the_last_free_block_of_thousands_takes_a_few_requests() {

@@ -94,6 +94,12 @@ impl<'a> Kubernetes<'a> {
         self.select(&[("region", &region.to_string())], freshness)
     }
 
+    fn own_claims(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+        let mut claims = self.select(&[("node", self.node)], freshness)?;
+        claims.retain(|claim| self.is_ours(claim));
+        Ok(claims)
+    }
+
     fn is_known(&self, claim: &BlockClaim) -> bool {
         self.known.borrow().contains(&claim.metadata.uid)
     }
@@ -240,7 +246,13 @@ impl Ledger for Kubernetes<'_> {
     fn holdings(&self, known: &[&str]) -> Result<Vec<Holding>> {
         self.known
             .replace(known.iter().map(|uid| uid.to_string()).collect());
-        let claims = self.select(&[("node", self.node)], Freshness::Latest)?;
+        // With an older etcd a consistent list reads every claim in the cluster, so the cache is
+        // believed when it has no news. It cannot hide that the claims are being collected: that
+        // follows the loss of the Node, which is read consistently.
+        let mut claims = self.own_claims(Freshness::Any)?;
+        if claims.len() != known.len() || !claims.iter().all(|claim| self.is_known(claim)) {
+            claims = self.own_claims(Freshness::Latest)?;
+        }
         let holding = |claim: &BlockClaim| {
             let addresses = self.addresses()?;
             // A claim in no block file may come from a call that died before it looked for overlap.
@@ -254,11 +266,7 @@ impl Ledger for Kubernetes<'_> {
                 sound,
             })
         };
-        claims
-            .iter()
-            .filter(|claim| self.is_ours(claim))
-            .map(holding)
-            .collect()
+        claims.iter().map(holding).collect()
     }
 
     fn claim(&self, wish: &Wish) -> Result<Outcome> {

@@ -14,6 +14,7 @@ use super::site::Site;
 use super::state::State;
 use crate::allocate::{Attachment, BlockId, Tenure};
 use crate::cluster::{self, ApiError, Claim, Kept};
+use crate::config::Source;
 use crate::host::{self, Doing};
 use crate::ledger::{Outcome, Wish};
 use crate::store::Lock;
@@ -84,9 +85,18 @@ impl<'a> Link<'a> {
     /// our turn, after which the caller must choose again.
     pub fn claim(&mut self, wish: &Wish) -> Result<Option<Outcome>> {
         let network = self.network;
+        if self.take_turn(PATIENTLY)? {
+            return Ok(None);
+        }
+        // Only Calico changes a node's blocks as a matter of course.
+        let now = host::now()?;
+        let is_current = |kept: Kept| kept.is_fresh(now) && !kept.claiming;
+        self.refreshed |=
+            network.config.source == Source::Kubernetes && network.kept().is_some_and(is_current);
         let (true, Some(ledger)) = (self.prepare(PATIENTLY)?, network.ledger()) else {
             return Ok(None);
         };
+        self.amend(|kept, _| kept.claiming = true)?;
         let outcome = ledger.claim(wish)?;
         match &outcome {
             Outcome::Granted(claim) => self.install(claim)?,
@@ -190,6 +200,7 @@ impl<'a> Link<'a> {
         };
         kept.claims.retain(|other| other.cidr != cidr);
         kept.claims.push(claim.clone());
+        kept.claiming = false;
         let site = network.site_from(Some(kept.clone()))?;
         let tenure = Tenure::Claimed(claim.reference.clone());
         match state.ids(|block| block.id.cidr == cidr).first() {
