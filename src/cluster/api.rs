@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -152,13 +153,15 @@ impl Api {
         }
     }
 
-    /// Shows `changed` each event after `version`, until the server ends the watch after `length`.
+    /// Shows `changed` each event after `version`, until it has seen enough or the server ends the
+    /// watch after `length`.
     pub fn watch<T: Clone + DeserializeOwned>(
         &self,
         collection: &str,
+        selector: &str,
         version: &str,
         length: Duration,
-        mut changed: impl FnMut(WatchEvent<T>),
+        mut changed: impl FnMut(WatchEvent<T>) -> ControlFlow<()>,
     ) -> Result<()> {
         let seconds = length.as_secs().to_string();
         let path = with_query(
@@ -166,6 +169,7 @@ impl Api {
             &[
                 ("watch", "1"),
                 ("allowWatchBookmarks", "true"),
+                ("fieldSelector", selector),
                 ("resourceVersion", version),
                 ("timeoutSeconds", &seconds),
             ],
@@ -174,9 +178,12 @@ impl Api {
         let outcome = self.run(async {
             let mut events = std::pin::pin!(client.request_events(request).await?);
             while let Some(event) = events.next().await {
-                match event? {
+                let flow = match event? {
                     WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
                     event => changed(event),
+                };
+                if flow.is_break() {
+                    break;
                 }
             }
             Ok(())

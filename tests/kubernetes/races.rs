@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::thread;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::cluster::eventually;
 use crate::rig::{Node, Space, alone, cidr_of, shared};
 
 /// How the plugin talks to the API server.
@@ -62,6 +63,43 @@ fn a_kill_at_any_step_of_a_claim_loses_no_block() {
         }
     }
     assert!(left_behind > 0, "no kill came after the create");
+}
+
+#[test]
+#[ignore = "needs root, strace and kube-apiserver"]
+fn a_claim_is_withdrawn_for_one_that_came_between_its_listing_and_its_creation() {
+    let cluster = shared();
+    let version = |claim: &Value| {
+        claim["metadata"]["resourceVersion"]
+            .as_str()?
+            .parse::<u64>()
+            .ok()
+    };
+    // On a slow machine the rival may come too late, and then proves nothing.
+    let in_time = ["between1", "between2", "between3"]
+        .into_iter()
+        .any(|name| {
+            let space = Space::new(&cluster, name);
+            let node = space.node("a", json!({"pools": "10.50.0.0/26"}));
+            let call = node.slow_add("one", SENDS).spawn();
+            eventually("the region has been listed", || {
+                let mut requests = node.requests().into_iter();
+                requests.find(|it| it["requestURI"].to_string().contains("region"))
+            });
+            let rival = space.plant("other", "10.50.0.0/27");
+            let reply = call.wait();
+            if space
+                .claims()
+                .iter()
+                .any(|claim| version(claim) < version(&rival))
+            {
+                return false;
+            }
+            assert_eq!(reply.ip(), "10.50.0.32");
+            assert_eq!(space.claims().len(), 2);
+            node.requests().iter().any(|it| it["verb"] == "delete")
+        });
+    assert!(in_time);
 }
 
 #[test]

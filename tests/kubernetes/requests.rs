@@ -52,7 +52,7 @@ fn claims_and_refreshes_list_only_from_the_api_servers_cache() {
     node.add("one").ok();
     let requests = node.requests();
     let lists = Vec::from_iter(requests.iter().filter(|it| it["verb"] == "list"));
-    assert!(lists.len() >= 6, "{} lists", lists.len());
+    assert!(lists.len() >= 4, "{} lists", lists.len());
     for list in lists {
         let uri = list["requestURI"].as_str().unwrap();
         assert!(uri.contains("resourceVersion="), "{uri}");

@@ -192,10 +192,16 @@ impl Node<'_> {
 
     /// An ADD that is killed at the `nth` of these system calls, if it makes so many.
     pub fn doomed_add(&self, container: &str, calls: &str, nth: u32) -> Call {
-        let (trace, inject) = (
-            format!("trace={calls}"),
-            format!("inject={calls}:signal=KILL:when={nth}"),
-        );
+        self.tampered_add(container, calls, &format!("signal=KILL:when={nth}"))
+    }
+
+    /// An ADD that pauses before each of these system calls.
+    pub fn slow_add(&self, container: &str, calls: &str) -> Call {
+        self.tampered_add(container, calls, "delay_enter=300ms")
+    }
+
+    fn tampered_add(&self, container: &str, calls: &str, how: &str) -> Call {
+        let (trace, inject) = (format!("trace={calls}"), format!("inject={calls}:{how}"));
         let strace = [
             "strace",
             "-f",

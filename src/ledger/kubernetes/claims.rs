@@ -1,8 +1,11 @@
 //! The `BlockClaim` resource, and the requests made about it.
 
 use std::net::IpAddr;
+use std::ops::ControlFlow;
+use std::time::Duration;
 
 use ipnet::IpNet;
+use kube::core::WatchEvent;
 use serde::{Deserialize, Serialize};
 
 use crate::address::{Address, Family, Span};
@@ -121,14 +124,7 @@ pub(super) fn list(
     fields: &[(&str, &str)],
     freshness: Freshness,
 ) -> Result<List<BlockClaim>> {
-    let term = |(field, value): &(&str, &str)| {
-        let value = value
-            .replace('\\', r"\\")
-            .replace(',', r"\,")
-            .replace('=', r"\=");
-        format!("spec.{field}={value}")
-    };
-    let selector = fields.iter().map(term).collect::<Vec<_>>().join(",");
+    let selector = selector(fields);
     let mut query = vec![("fieldSelector", selector.as_str())];
     match freshness {
         Freshness::Any => query.push(("resourceVersion", "0")),
@@ -141,6 +137,54 @@ pub(super) fn list(
         Freshness::Latest => {}
     }
     api.list(CLAIMS, &query).map_err(explain)
+}
+
+/// Whether `created` is the first write after `version` that concerns its block. False in doubt.
+/// Unlike a list, this costs the API server nothing for each claim that there is.
+pub(super) fn is_first_since(api: &Api, created: &BlockClaim, version: &str) -> bool {
+    let Spec {
+        address_space,
+        region,
+        cidr,
+        ..
+    } = &created.spec;
+    let selector = selector(&[
+        ("region", &region.to_string()),
+        ("addressSpace", address_space),
+    ]);
+    // From no version or "0", a watch begins with what there is, in no order.
+    if matches!(version, "" | "0") {
+        return false;
+    }
+    let mut first = None;
+    let length = Duration::from_secs(2);
+    let _ = api.watch(
+        CLAIMS,
+        &selector,
+        version,
+        length,
+        |event: WatchEvent<BlockClaim>| match event {
+            WatchEvent::Added(claim) | WatchEvent::Modified(claim) | WatchEvent::Deleted(claim)
+                if claim.overlaps(*cidr) =>
+            {
+                first = Some(claim.reference());
+                ControlFlow::Break(())
+            }
+            _ => ControlFlow::Continue(()),
+        },
+    );
+    first == Some(created.reference())
+}
+
+fn selector(fields: &[(&str, &str)]) -> String {
+    let term = |(field, value): &(&str, &str)| {
+        let value = value
+            .replace('\\', r"\\")
+            .replace(',', r"\,")
+            .replace('=', r"\=");
+        format!("spec.{field}={value}")
+    };
+    fields.iter().map(term).collect::<Vec<_>>().join(",")
 }
 
 /// `None` if the name is taken.

@@ -1,5 +1,6 @@
 //! Every claim in the cluster, once or as they change.
 
+use std::ops::ControlFlow;
 use std::thread;
 use std::time::Duration;
 
@@ -58,21 +59,26 @@ fn resume(api: &Api, version: &mut Option<String>, tell: &mut impl FnMut(Change)
     // Short, because only its end reveals a connection that died in silence.
     let length = Duration::from_secs(fastrand::u64(60..120));
     api.allow(length + PATIENCE);
+    let since = version.clone();
     api.watch(
         CLAIMS,
-        &version.clone(),
+        "",
+        &since,
         length,
-        |event: WatchEvent<BlockClaim>| match event {
-            WatchEvent::Added(claim) | WatchEvent::Modified(claim) => {
-                version.clone_from(&claim.metadata.resource_version);
-                tell(Change::Written(claim));
+        |event: WatchEvent<BlockClaim>| {
+            match event {
+                WatchEvent::Added(claim) | WatchEvent::Modified(claim) => {
+                    version.clone_from(&claim.metadata.resource_version);
+                    tell(Change::Written(claim));
+                }
+                WatchEvent::Deleted(claim) => {
+                    version.clone_from(&claim.metadata.resource_version);
+                    tell(Change::Deleted(claim));
+                }
+                WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
+                WatchEvent::Error(_) => {}
             }
-            WatchEvent::Deleted(claim) => {
-                version.clone_from(&claim.metadata.resource_version);
-                tell(Change::Deleted(claim));
-            }
-            WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
-            WatchEvent::Error(_) => {}
+            ControlFlow::Continue(())
         },
     )
 }

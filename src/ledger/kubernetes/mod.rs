@@ -1,7 +1,7 @@
 //! The `kubernetes` ledger: one `BlockClaim` per block.
 //!
 //! Creating a claim decides a race for one block. Blocks of different sizes overlap under different
-//! names, so a claim counts only once a read that includes its own write shows no overlap. Of two
+//! names, so a claim counts only once a read up to its own write shows no overlap. Of two
 //! overlapping claims the later one always sees the earlier, so at most one ever counts.
 
 mod claims;
@@ -20,7 +20,7 @@ pub use follow::{Change, all_claims, follow};
 use super::{Collected, Holding, Ledger, Listed, Outcome, Result, Wish};
 use crate::address::{Address, AddressSet, Family};
 use crate::allocate::{ClaimRef, fitted_block};
-use crate::cluster::{Api, ApiError, Claim, Node};
+use crate::cluster::{Api, ApiError, Claim, List, Node};
 use crate::config::Config;
 use crate::host;
 use claims::{CLAIMS, Freshness, region};
@@ -85,17 +85,17 @@ impl<'a> Kubernetes<'a> {
     }
 
     /// The address space's claims, of every network, that match `fields`.
-    fn select(&self, fields: &[(&str, &str)], freshness: Freshness) -> Result<Vec<BlockClaim>> {
+    fn select(&self, fields: &[(&str, &str)], freshness: Freshness) -> Result<List<BlockClaim>> {
         let fields = [fields, &[("addressSpace", self.address_space)]].concat();
-        Ok(claims::list(self.api, &fields, freshness)?.items)
+        claims::list(self.api, &fields, freshness)
     }
 
-    fn in_region(&self, region: IpNet, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+    fn in_region(&self, region: IpNet, freshness: Freshness) -> Result<List<BlockClaim>> {
         self.select(&[("region", &region.to_string())], freshness)
     }
 
     fn own_claims(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
-        let mut claims = self.select(&[("node", self.node)], freshness)?;
+        let mut claims = self.select(&[("node", self.node)], freshness)?.items;
         claims.retain(|claim| self.is_ours(claim));
         Ok(claims)
     }
@@ -140,10 +140,12 @@ impl<'a> Kubernetes<'a> {
 
     fn verify(&self, written: &BlockClaim) -> Result<Verdict> {
         let since = Freshness::Since(&written.metadata.resource_version);
-        let (same, others): (Vec<_>, Vec<_>) =
-            (self.in_region(written.spec.region, since)?.into_iter())
-                .filter(|claim| claim.overlaps(written.spec.cidr))
-                .partition(|claim| claim.metadata.uid == written.metadata.uid);
+        let (same, others): (Vec<_>, Vec<_>) = (self
+            .in_region(written.spec.region, since)?
+            .items
+            .into_iter())
+        .filter(|claim| claim.overlaps(written.spec.cidr))
+        .partition(|claim| claim.metadata.uid == written.metadata.uid);
         Ok(match (same.first(), others.first()) {
             (_, Some(other)) => Verdict::Overlaps(other.objection()),
             (Some(same), None) if same.reference() == written.reference() => Verdict::Counts,
@@ -151,11 +153,15 @@ impl<'a> Kubernetes<'a> {
         })
     }
 
-    /// `None` if the race for `block` was lost.
-    fn try_claim(&self, block: IpNet) -> Result<Option<Claim>> {
+    /// `None` if the race for `block` was lost. `free_at` is the version of a listing in which
+    /// nothing overlapped it.
+    fn try_claim(&self, block: IpNet, free_at: &str) -> Result<Option<Claim>> {
         let Some(created) = self.create(block)? else {
             return Ok(None);
         };
+        if claims::is_first_since(self.api, &created, free_at) {
+            return Ok(Some(granted(&created)));
+        }
         match self.verify(&created)? {
             Verdict::Counts => Ok(Some(granted(&created))),
             _ => claims::delete(self.api, &created).map(|_| None),
@@ -163,18 +169,17 @@ impl<'a> Kubernetes<'a> {
     }
 
     fn claim_any(&self, wish: &Wish) -> Result<Outcome> {
-        let blocks = |claims: Vec<BlockClaim>| claims.into_iter().map(|claim| claim.spec.cidr);
         let (mut search, mut lost) = (Search::new(wish), 0);
         loop {
             let region = match search.next(fastrand::u128(..)) {
                 Step::GiveUp => return Ok(Outcome::Denied("every block of it is claimed".into())),
                 Step::ReadAll => {
-                    search.learn_all(blocks(self.select(&[], Freshness::Any)?));
+                    search.learn_all(self.select(&[], Freshness::Any)?);
                     continue;
                 }
                 Step::ReadRegion(region) => region,
                 Step::Claim(block) => {
-                    if let Some(claim) = self.try_claim(block)? {
+                    if let Some(claim) = self.try_claim(block, search.read_at(block))? {
                         return Ok(Outcome::Granted(claim));
                     }
                     self.api.back_off(lost)?;
@@ -182,14 +187,17 @@ impl<'a> Kubernetes<'a> {
                     region(block.network())
                 }
             };
-            search.learn_region(region, blocks(self.in_region(region, Freshness::Any)?));
+            search.learn_region(region, self.in_region(region, Freshness::Any)?);
         }
     }
 
     fn claim_around(&self, address: Address, wish: &Wish) -> Result<Outcome> {
         let mut lost = 0;
         loop {
-            let claims = self.in_region(region(address), Freshness::Latest)?;
+            let List {
+                metadata,
+                items: claims,
+            } = self.in_region(region(address), Freshness::Latest)?;
             if let Some(owner) = claims.iter().find(|claim| claim.overlaps(address)) {
                 return Ok(Outcome::Denied(owner.objection()));
             }
@@ -201,7 +209,7 @@ impl<'a> Kubernetes<'a> {
                     "it lies in a block that this node has set aside".into(),
                 ));
             };
-            if let Some(claim) = self.try_claim(block)? {
+            if let Some(claim) = self.try_claim(block, &metadata.resource_version)? {
                 return Ok(Outcome::Granted(claim));
             }
             self.api.back_off(lost)?;
@@ -211,7 +219,9 @@ impl<'a> Kubernetes<'a> {
 
     /// `None` if a race was lost.
     fn try_confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Option<Outcome>> {
-        let mut claims = self.in_region(region(block.network()), Freshness::Latest)?;
+        let mut claims = self
+            .in_region(region(block.network()), Freshness::Latest)?
+            .items;
         claims.retain(|claim| claim.overlaps(block));
         let own = claims
             .iter()
@@ -298,7 +308,11 @@ impl Ledger for Kubernetes<'_> {
     }
 
     fn list(&self) -> Result<Vec<Listed>> {
-        orphans::audit(self.api, self.select(&[], Freshness::Latest)?, self.network)
+        orphans::audit(
+            self.api,
+            self.select(&[], Freshness::Latest)?.items,
+            self.network,
+        )
     }
 
     fn collect_nodes(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {

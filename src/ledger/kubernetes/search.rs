@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
-use super::claims::region;
+use super::claims::{BlockClaim, region};
 use crate::address::AddressSet;
 use crate::allocate::{next_block, whole_block};
+use crate::cluster::List;
 use crate::ledger::Wish;
 
 const REGIONS_TRIED: usize = 6;
@@ -26,6 +27,8 @@ pub struct Search<'a> {
     /// The claimed blocks of each region that has been read.
     claimed: BTreeMap<IpNet, Vec<IpNet>>,
     unread: AddressSet,
+    /// The version at which each of those regions was read, and at which all others were.
+    versions: (BTreeMap<IpNet, String>, String),
 }
 
 impl<'a> Search<'a> {
@@ -33,24 +36,36 @@ impl<'a> Search<'a> {
         Search {
             wish,
             claimed: BTreeMap::new(),
+            versions: Default::default(),
             unread: wish.pool.eligible.minus(&wish.local),
         }
     }
 
-    pub fn learn_region(&mut self, region: IpNet, claimed: impl Iterator<Item = IpNet>) {
+    pub fn learn_region(&mut self, region: IpNet, list: List<BlockClaim>) {
         self.unread = self.unread.minus(&AddressSet::of(region));
-        self.claimed.insert(region, claimed.collect());
+        self.versions
+            .0
+            .insert(region, list.metadata.resource_version);
+        let blocks = list.items.iter().map(|claim| claim.spec.cidr);
+        self.claimed.insert(region, blocks.collect());
     }
 
-    pub fn learn_all(&mut self, claimed: impl Iterator<Item = IpNet>) {
+    pub fn learn_all(&mut self, list: List<BlockClaim>) {
         self.unread = AddressSet::default();
+        self.versions = (BTreeMap::new(), list.metadata.resource_version);
         self.claimed.clear();
-        for block in claimed {
+        for block in list.items.iter().map(|claim| claim.spec.cidr) {
             self.claimed
                 .entry(region(block.network()))
                 .or_default()
                 .push(block);
         }
+    }
+
+    /// The version at which `block` was seen to be free.
+    pub fn read_at(&self, block: IpNet) -> &str {
+        let (regions, all) = &self.versions;
+        regions.get(&region(block.network())).unwrap_or(all)
     }
 
     /// Choices follow `random`, so that nodes that start together seldom want the same block.
