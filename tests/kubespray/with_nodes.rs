@@ -247,4 +247,10 @@ fn host_local_mode_uses_the_pod_cidrs_under_another_main_plugin() {
     let block_mode = json!({"block_ipam_mode": "block", "block_ipam_main_plugin": {"type": "ptp"}});
     site.ansible_with(block_mode)
         .refused("Uninstall the other mode first");
+
+    site.ansible_with(json!({"block_ipam_state": "absent", "block_ipam_force": true}))
+        .changed();
+    site.sh("n1", "test ! -e /opt/cni/bin/block-ipam");
+    let kept = format!("grep -rq ' {} ' /var/lib/cni/block-ipam", addresses[0][0]);
+    site.sh("n1", &kept);
 }
