@@ -18,9 +18,7 @@ fn main() -> io::Result<()> {
     if variable("CARGO_CFG_TARGET_ENV") != "gnu" {
         return Ok(());
     }
-    if variable("PROFILE") == "release" {
-        gather_hot_code();
-    }
+    gather_hot_code();
     match variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
         true => Ok(()),
         false => link_statically(),
@@ -33,6 +31,7 @@ fn variable(name: &str) -> String {
 
 /// An ordinary call runs a twentieth of the code. Scattered, that takes a page fault for nearly
 /// every function, and those would be a third of what the call adds to starting a process.
+/// A debug build gains nothing, but so the tests run what the script has linked.
 fn gather_hot_code() {
     // A linker chosen by the user may be mold or gold, which cannot read the script.
     let flags = variable("CARGO_ENCODED_RUSTFLAGS");

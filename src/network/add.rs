@@ -123,8 +123,7 @@ impl Network<'_> {
         let addresses = loop {
             match Chooser::new(self, &state, site, tried).next_step(&demands)? {
                 Step::Lease(addresses) => {
-                    let mut vacant = addresses.iter().map(|it| state.confirm_vacant(*it));
-                    if vacant.try_fold(true, |all, one| one.map(|one| all && one))? {
+                    if state.confirm_vacant(&addresses)? {
                         break addresses;
                     }
                 }

@@ -158,23 +158,25 @@ impl<'a> State<'a> {
         Ok(contents.records.into_iter().filter_map(entry).collect())
     }
 
-    /// Whether the file itself has `address` as free, if so far only the index says so. If not, the
-    /// address counts as held from here on.
-    pub fn confirm_vacant(&mut self, address: Address) -> Result<bool> {
-        let block = self.block_of(address).map(|block| block.id.clone());
-        let Some(id) = block.filter(|id| self.index.has_as_full(id)) else {
-            return Ok(true);
-        };
-        let entries = self.entries(&id)?;
-        let is_free = |it: &Entry| it.address == address && self.lease_in(&it.record).is_none();
-        if entries.iter().any(is_free) {
-            return Ok(true);
+    /// Whether the files themselves have `addresses` as free, where so far only the index says so.
+    /// One that is not counts as held from here on.
+    pub fn confirm_vacant(&mut self, addresses: &[Address]) -> Result<bool> {
+        for &address in addresses {
+            let block = self.block_of(address).map(|block| block.id.clone());
+            let Some(id) = block.filter(|id| self.index.has_as_full(id)) else {
+                continue;
+            };
+            let entries = self.entries(&id)?;
+            let is_free = |it: &Entry| it.address == address && self.lease_in(&it.record).is_none();
+            if !entries.iter().any(is_free) {
+                self.index.void()?;
+                if let Some(block) = self.block_mut(&id) {
+                    block.note(address.offset_from(id.span().first) as u16, None);
+                }
+                return Ok(false);
+            }
         }
-        self.index.void()?;
-        if let Some(block) = self.block_mut(&id) {
-            block.note(address.offset_from(id.span().first) as u16, None);
-        }
-        Ok(false)
+        Ok(true)
     }
 
     pub fn ids(&self, wanted: impl Fn(&Block) -> bool) -> Vec<BlockId> {
