@@ -14,31 +14,16 @@ const STATIC_TWINS: [(&str, &str); 7] = [
 ];
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=src/hot.ld");
-    if variable("CARGO_CFG_TARGET_ENV") != "gnu" {
-        return Ok(());
+    println!("cargo::rerun-if-changed=build.rs");
+    let is_static = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
+    if variable("CARGO_CFG_TARGET_ENV") == "gnu" && !is_static {
+        link_statically()?;
     }
-    gather_hot_code();
-    match variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
-        true => Ok(()),
-        false => link_statically(),
-    }
+    Ok(())
 }
 
 fn variable(name: &str) -> String {
     env::var(name).unwrap_or_default()
-}
-
-/// An ordinary call runs a twentieth of the code. Scattered, that takes a page fault for nearly
-/// every function, and those would be a third of what the call adds to starting a process.
-/// A debug build gains nothing, but so the tests run what the script has linked.
-fn gather_hot_code() {
-    // A linker chosen by the user may be mold or gold, which cannot read the script.
-    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
-    if !flags.contains("-fuse-ld") && !flags.contains("--ld-path") {
-        let root = variable("CARGO_MANIFEST_DIR");
-        println!("cargo::rustc-link-arg-bins=-T{root}/src/hot.ld");
-    }
 }
 
 /// The dynamic loader would add half as much again to a call. The usual switch,

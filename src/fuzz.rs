@@ -14,8 +14,8 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::address::{Address, AddressSet, is_block};
 use crate::allocate::{
-    Attachment, BlockId, Boot, ClaimRef, Header, Holder, Lease, Moment, Netns, Pod, Record, Tenure,
-    demands, next_block,
+    Attachment, BlockId, Boot, ClaimRef, ClaimState, Header, Holder, Lease, Moment, Netns, Pod,
+    Record, demands, next_block,
 };
 use crate::cni::parse_args;
 use crate::config::{Config, ConfigError, Field, Json};
@@ -116,8 +116,15 @@ fn plan_first_add(input: &[u8]) -> Result<String, ConfigError> {
         assert_eq!(block.is_none(), eligible.is_empty());
         assert!(block.is_none_or(|cidr| is_block(cidr) && eligible.overlaps(cidr)));
     }
-    let wishes = &config.wishes;
-    let planned = demands(&layout, wishes, Some("a"), &[], &wishes.addresses, false);
+    let selection = &config.selection;
+    let planned = demands(
+        &layout,
+        selection,
+        Some("a"),
+        &[],
+        &selection.addresses,
+        false,
+    );
     Ok(planned.map_or_else(shape, |demands| {
         let pools = layout
             .pools()
@@ -186,7 +193,7 @@ fn sample_block() -> (tempfile::TempDir, Store, BlockId) {
     };
     let header = Header {
         ledger: "kubernetes".into(),
-        tenure: Tenure::Claimed(ClaimRef {
+        tenure: ClaimState::Claimed(ClaimRef {
             uid: "u".into(),
             version: "1".into(),
         }),

@@ -24,15 +24,15 @@
 mod address;
 mod allocate;
 mod cli;
-mod cluster;
 mod cni;
 mod config;
 #[cfg(test)]
 mod fuzz;
 mod host;
-mod ledger;
+mod kube;
 mod network;
 mod store;
+mod supply;
 
 use nix::sys::signal::{SigSet, Signal};
 

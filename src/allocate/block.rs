@@ -27,7 +27,7 @@ pub struct ClaimRef {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Tenure {
+pub enum ClaimState {
     /// Nothing in the cluster backs the block. With a local ledger the file is the claim.
     Local,
     Claimed(ClaimRef),
@@ -38,7 +38,7 @@ pub enum Tenure {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     pub ledger: String,
-    pub tenure: Tenure,
+    pub tenure: ClaimState,
 }
 
 /// An address that nobody holds.
@@ -93,7 +93,7 @@ impl Block {
         AddressSet::of(self.id.cidr).minus(&vacant)
     }
 
-    pub fn tenure(&self) -> Option<&Tenure> {
+    pub fn tenure(&self) -> Option<&ClaimState> {
         self.header.as_ref().map(|header| &header.tenure)
     }
 

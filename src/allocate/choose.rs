@@ -8,14 +8,14 @@ use crate::address::{Address, AddressSet};
 use crate::config::{Layout, Pool};
 
 /// A node's blocks, lowest first, and the part of them that may give new leases.
-pub struct Stock<'a> {
+pub struct FreeAddresses<'a> {
     pub blocks: &'a [Block],
     pub usable: AddressSet,
     pub now: Moment,
     pub reuse_delay: Duration,
 }
 
-impl Stock<'_> {
+impl FreeAddresses<'_> {
     /// From the lowest block that has one: a never-used address, else the longest idle of those
     /// idle for the reuse delay. Packing low blocks lets the others drain.
     pub fn rested(&self, pool: &Pool) -> Option<Address> {

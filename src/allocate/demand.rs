@@ -1,7 +1,7 @@
 //! Works out which new addresses an ADD needs, and from which pools each may come.
 
 use crate::address::{Address, Family};
-use crate::config::{Layout, Pool, Wishes, excerpt};
+use crate::config::{Layout, Pool, PoolSelection, excerpt};
 
 /// One address that the attachment does not hold yet.
 pub struct Demand<'a> {
@@ -35,7 +35,7 @@ fn unavailable(address: Address, why: impl Into<String>) -> Refusal {
 /// `requested_only`, sets in which nothing is requested are left alone.
 pub fn demands<'a>(
     layout: &'a Layout,
-    wishes: &Wishes,
+    selection: &PoolSelection,
     namespace: Option<&str>,
     held: &[Address],
     requested: &[Address],
@@ -53,7 +53,7 @@ pub fn demands<'a>(
         ));
     }
     if !requested_only {
-        check_families(layout, wishes, held)?;
+        check_families(layout, selection, held)?;
     }
     // A lease that today's configuration no longer covers still serves a set of its family.
     let mut strays: Vec<Address> = held.iter().filter(outside).copied().collect();
@@ -94,9 +94,9 @@ pub fn demands<'a>(
                     requested: Some(address),
                 });
             }
-            (None, None) if requested_only || wishes.of(family).assign == Some(false) => {}
+            (None, None) if requested_only || selection.of(family).assign == Some(false) => {}
             (None, None) => {
-                let pools = open_pools(pools, family, &wishes.of(family).pools, namespace)?;
+                let pools = open_pools(pools, family, &selection.of(family).pools, namespace)?;
                 demands.push(Demand {
                     set,
                     pools,
@@ -113,14 +113,17 @@ pub fn demands<'a>(
 }
 
 /// The demands of a new attachment that every pool admits: if these fail, so does any pod's.
-pub fn widest_demands<'a>(layout: &'a Layout, wishes: &Wishes) -> Result<Vec<Demand<'a>>, Refusal> {
+pub fn widest_demands<'a>(
+    layout: &'a Layout,
+    selection: &PoolSelection,
+) -> Result<Vec<Demand<'a>>, Refusal> {
     let mut demands = Vec::new();
     for (set, all) in layout.sets.iter().enumerate() {
         let family = all.first().map(Pool::family);
-        let Some(family) = family.filter(|it| wishes.of(*it).assign != Some(false)) else {
+        let Some(family) = family.filter(|it| selection.of(*it).assign != Some(false)) else {
             continue;
         };
-        let mut pools = named_pools(all, family, &wishes.of(family).pools)?;
+        let mut pools = named_pools(all, family, &selection.of(family).pools)?;
         if pools.is_empty() {
             pools.extend(all);
         }
@@ -138,11 +141,15 @@ pub fn widest_demands<'a>(layout: &'a Layout, wishes: &Wishes) -> Result<Vec<Dem
     Ok(demands)
 }
 
-/// Refuses wishes for a family that has no pool.
-pub fn check_families(layout: &Layout, wishes: &Wishes, held: &[Address]) -> Result<(), Refusal> {
+/// Refuses selection for a family that has no pool.
+pub fn check_families(
+    layout: &Layout,
+    selection: &PoolSelection,
+    held: &[Address],
+) -> Result<(), Refusal> {
     for family in Family::BOTH {
-        let wishes = wishes.of(family);
-        if wishes.assign.unwrap_or(!wishes.pools.is_empty())
+        let selection = selection.of(family);
+        if selection.assign.unwrap_or(!selection.pools.is_empty())
             && !layout.pools().any(|pool| pool.family() == family)
             && !held.iter().any(|address| address.family() == family)
         {

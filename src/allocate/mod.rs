@@ -7,8 +7,8 @@ mod choose;
 mod demand;
 mod lease;
 
-pub use block::{Block, BlockId, ClaimRef, Header, Tenure, Vacancy};
+pub use block::{Block, BlockId, ClaimRef, ClaimState, Header, Vacancy};
 pub use carve::{fitted_block, next_block, whole_block};
-pub use choose::Stock;
+pub use choose::FreeAddresses;
 pub use demand::{Demand, Refusal, check_families, demands, widest_demands};
 pub use lease::{Attachment, Boot, Holder, Lease, Moment, Netns, Pod, Record};

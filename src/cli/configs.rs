@@ -11,7 +11,7 @@ use crate::config::{Access, Config, Field, Json, Locator, MAX_BYTES};
 use crate::host::Doing;
 use crate::network::report::Report;
 use crate::network::{self, Network};
-use crate::store::{Journal, Roster, Store};
+use crate::store::{Log, Roster, Store};
 
 const DEFAULT_FOLDER: &str = "/etc/cni/net.d";
 const EXTENSIONS: [&str; 3] = ["conf", "conflist", "json"];
@@ -116,8 +116,8 @@ impl Gathered<Loaded> {
 
 impl Loaded {
     pub fn open<T>(&self, work: impl FnOnce(&Network) -> Result<T>) -> Result<T> {
-        let journal = Journal::new(&self.config.locator);
-        work(&Network::open(&self.config, &journal)?)
+        let log = Log::new(&self.config.locator);
+        work(&Network::open(&self.config, &log)?)
     }
 }
 

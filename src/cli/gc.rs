@@ -6,7 +6,7 @@ use super::changes::Changed;
 use super::configs::{Configs, Credentials};
 use super::output::{Output, PLAIN, Page, TITLE, counted, warn};
 use super::{Result, Status};
-use crate::ledger::Collected;
+use crate::supply::Collected;
 
 /// How long a node that cannot reach the API goes on leasing from its blocks.
 const SAFE_GRACE: Duration = Duration::from_secs(3600);

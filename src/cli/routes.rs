@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::configs::Configs;
 use super::output::{Output, PLAIN, complain, warn};
 use super::{Result, Status};
-use crate::cluster::Api;
 use crate::config::{Access, Source};
 use crate::host::routes::RouteTable;
-use crate::ledger::kubernetes::{BlockClaim, Change, Spec, all_claims, follow};
+use crate::kube::Api;
 use crate::network::routes::{Adjusted, Routed, adjust};
+use crate::supply::kubernetes::{BlockClaim, Change, Spec, all_claims, follow};
 
 /// The kernel drops routes with their link, and the configuration may change; no claim tells of either.
 const REVIEW_EVERY: Duration = Duration::from_secs(10);

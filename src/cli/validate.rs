@@ -133,7 +133,7 @@ fn validate(loaded: &Loaded) -> Result<Valid> {
 
 /// Fails if the choice of families and pools lets no ADD through, in any namespace.
 fn rehearse(config: &Config, layout: &Layout) -> Result<Option<String>> {
-    let refusal = |namespace| demands(layout, &config.wishes, namespace, &[], &[], false).err();
+    let refusal = |namespace| demands(layout, &config.selection, namespace, &[], &[], false).err();
     let Some(for_others) = refusal(None) else {
         return Ok(None);
     };

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::env::Verb;
 use super::version::Version;
 use crate::allocate::Refusal;
-use crate::cluster::ApiError;
 use crate::config::ConfigError;
+use crate::kube::ApiError;
 use crate::network::Error;
 use crate::store::StoreError;
 

@@ -17,7 +17,7 @@ use crate::address::Address;
 use crate::allocate::Attachment;
 use crate::config::{Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_requested};
 use crate::network::{self, Network};
-use crate::store::Journal;
+use crate::store::Log;
 use env::Verb;
 #[cfg(test)]
 pub use env::parse_args;
@@ -71,10 +71,10 @@ impl Call {
             Err(failure) => return Err(failure),
         }
         let locator = Locator::read(&root)?;
-        let journal = Journal::new(&locator);
-        let outcome = self.dispatch(verb, &root, &locator, &journal);
+        let log = Log::new(&locator);
+        let outcome = self.dispatch(verb, &root, &locator, &log);
         if let Err(failure) = &outcome {
-            journal.log("error", || {
+            log.event("error", || {
                 let container = std::env::var("CNI_CONTAINERID").ok();
                 let (code, msg) = (failure.code(Some(verb)), failure.to_string());
                 json!({ "verb": verb.name(), "containerId": container, "code": code, "msg": msg })
@@ -88,40 +88,36 @@ impl Call {
         verb: Verb,
         root: &Field,
         locator: &Locator,
-        journal: &Journal,
+        log: &Log,
     ) -> Result<String, Failure> {
         let config = Config::read(root);
         match verb {
-            Verb::Add => return self.add(&config?, journal),
-            Verb::Del => network::del(locator, config.ok().as_ref(), journal, &env::attachment()?)?,
+            Verb::Add => return self.add(&config?, log),
+            Verb::Del => network::del(locator, config.ok().as_ref(), log, &env::attachment()?)?,
             Verb::Gc => {
                 let valid = valid_attachments(root)?;
-                network::collect(locator, config.ok().as_ref(), journal, valid.as_ref())?;
+                network::collect(locator, config.ok().as_ref(), log, valid.as_ref())?;
             }
             Verb::Check => {
                 let previous = previous_addresses(root)?;
-                Network::open(&config?, journal)?
-                    .check(&env::attachment()?, previous.as_deref())?;
+                Network::open(&config?, log)?.check(&env::attachment()?, previous.as_deref())?;
             }
             Verb::Status => {
                 let config = config?;
                 result::Dns::read(&config)?;
-                Network::open(&config, journal)?.status()?;
+                Network::open(&config, log)?.status()?;
             }
             Verb::Version => return Ok(result::versions()),
         }
         Ok(String::new())
     }
 
-    fn add(&self, config: &Config, journal: &Journal) -> Result<String, Failure> {
+    fn add(&self, config: &Config, log: &Log) -> Result<String, Failure> {
         let request = env::request()?;
-        config
-            .warnings
-            .iter()
-            .for_each(|warning| journal.warn(warning));
+        config.warnings.iter().for_each(|warning| log.warn(warning));
         self.version.check_fits(config)?;
         let dns = result::Dns::read(config)?;
-        let grants = Network::open(config, journal)?.add(&request)?;
+        let grants = Network::open(config, log)?.add(&request)?;
         Ok(result::render(self.version, &grants, config, &dns))
     }
 }

@@ -8,7 +8,7 @@ mod locator;
 mod pool;
 mod ranges;
 mod route;
-mod wishes;
+mod selection;
 
 use std::path::PathBuf;
 
@@ -21,7 +21,7 @@ pub use json::{Json, MAX_BYTES};
 pub use locator::{IDENTIFIER_RULE, Locator, is_identifier};
 pub use pool::{Layout, Pool, PoolOptions, Rules, checked_block_size};
 pub use route::Route;
-pub use wishes::{Wishes, parse_requested};
+pub use selection::{PoolSelection, parse_requested};
 
 use crate::address::Family;
 use error::Result;
@@ -62,7 +62,7 @@ const KEYS: [&str; 28] = [
 
 /// The name that the plugin was called by, from `ipam.type`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Persona {
+pub enum InvokedAs {
     Own,
     HostLocal,
     CalicoIpam,
@@ -97,7 +97,7 @@ impl Source {
 #[derive(Clone)]
 pub struct Config {
     pub locator: Locator,
-    pub persona: Persona,
+    pub invoked_as: InvokedAs,
     pub source: Source,
     /// Nothing chose the `file` ledger but the lack of a kubeconfig.
     pub file_by_default: bool,
@@ -106,7 +106,7 @@ pub struct Config {
     /// The runtime may pass ranges that the configuration's file does not show.
     pub runtime_ranges: bool,
     pub rules: Rules,
-    pub wishes: Wishes,
+    pub selection: PoolSelection,
     pub node_name: NodeName,
     pub access: Option<Access>,
     pub address_space: Option<String>,
@@ -123,13 +123,13 @@ impl Config {
     pub fn read(root: &Field) -> Result<Config> {
         let locator = Locator::read(root)?;
         let ipam = root.required("ipam")?;
-        let persona = match ipam.optional("type", Field::text)? {
-            Some("host-local") => Persona::HostLocal,
-            Some("calico-ipam") => Persona::CalicoIpam,
-            _ => Persona::Own,
+        let invoked_as = match ipam.optional("type", Field::text)? {
+            Some("host-local") => InvokedAs::HostLocal,
+            Some("calico-ipam") => InvokedAs::CalicoIpam,
+            _ => InvokedAs::Own,
         };
         let mut leniency = Leniency {
-            lenient: persona != Persona::Own,
+            lenient: invoked_as != InvokedAs::Own,
             warnings: Vec::new(),
         };
         ipam.check_keys(&KEYS, &mut leniency)?;
@@ -140,7 +140,7 @@ impl Config {
         let pools = ranges::pools(&ipam, &mut leniency)?;
         let source = match ledger {
             Some(Source::Calico) => Source::Calico,
-            None if persona == Persona::CalicoIpam => Source::Calico,
+            None if invoked_as == InvokedAs::CalicoIpam => Source::Calico,
             _ if pools.is_empty() => Source::Ranges,
             Some(ledger) => ledger,
             None if access.is_some() => Source::Kubernetes,
@@ -171,7 +171,7 @@ impl Config {
                 routed: source == Source::Calico,
                 has_tunnel: under_calico && source == Source::Ranges,
             },
-            wishes: Wishes::read(root, &ipam)?,
+            selection: PoolSelection::read(root, &ipam)?,
             node_name: NodeName::read(root, &ipam, under_calico)?,
             address_space: ipam.optional("addressSpace", read_address_space)?,
             max_blocks: ipam
@@ -189,18 +189,18 @@ impl Config {
             file_by_default: source == Source::File && ledger.is_none(),
             warnings: Vec::new(),
             locator,
-            persona,
+            invoked_as,
             source,
             pools,
             access,
         };
         if source == Source::Calico {
-            config.wishes.use_calico_defaults();
+            config.selection.use_calico_defaults();
             check_calico_keys(root, &ipam, &mut leniency)?;
         }
         // A pool annotation means nothing where the node has no choice of pools.
         if source != Source::Ranges {
-            config.wishes.read_annotations(root)?;
+            config.selection.read_annotations(root)?;
         }
         config.check_mode(root, &ipam, &mut leniency)?;
         config.warnings = leniency.warnings;

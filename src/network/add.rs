@@ -4,18 +4,18 @@ use ipnet::IpNet;
 
 use super::Network;
 use super::choose::{Chooser, Step, Tried};
-use super::cluster::Link;
+use super::cluster::ClusterSession;
 use super::error::{Error, Result};
-use super::site::Site;
+use super::site::ResolvedNetwork;
 use super::state::State;
 use crate::address::Address;
 use crate::allocate::{
-    Attachment, BlockId, Demand, Holder, Lease, Pod, Record, Refusal, Tenure, demands,
+    Attachment, BlockId, ClaimState, Demand, Holder, Lease, Pod, Record, Refusal, demands,
 };
-use crate::config::{Layout, Persona, Source, no_ranges};
+use crate::config::{InvokedAs, Layout, Source, no_ranges};
 use crate::host::Sighting;
-use crate::ledger::{Outcome, Wish};
 use crate::store::{Entry, StoreError};
+use crate::supply::{BlockRequest, Outcome};
 
 pub struct Request {
     pub attachment: Attachment,
@@ -33,7 +33,7 @@ pub struct Grant {
 
 enum Progress {
     Done(Vec<Grant>),
-    NeedsBlock(Box<Wish>),
+    NeedsBlock(Box<BlockRequest>),
 }
 
 impl Network<'_> {
@@ -41,30 +41,34 @@ impl Network<'_> {
         if self.config.file_by_default && !request.pod.uid.is_empty() {
             return Err(Error::FileLedgerInCluster);
         }
-        let mut link = Link::new(self, request.namespace());
+        let mut link = ClusterSession::new(self, request.namespace());
         let result = self.add_through(&mut link, request);
         if let Err(full @ Error::Full { .. }) = &result
             && let Err(error) = link.report_exhaustion(&full.to_string())
         {
-            self.journal
+            self.log
                 .warn(format_args!("cannot leave an Event: {error}"));
         }
         result
     }
 
-    fn add_through<'l>(&self, link: &mut Link<'l>, request: &'l Request) -> Result<Vec<Grant>> {
+    fn add_through<'l>(
+        &self,
+        link: &mut ClusterSession<'l>,
+        request: &'l Request,
+    ) -> Result<Vec<Grant>> {
         let mut tried = Tried::default();
         let mut silence: Option<Error> = None;
         loop {
             let (state, site) = link.enter(Some(&request.attachment))?;
             let site = self.as_requested(site, request)?;
-            let wish = match self.add_locked(state, &site, request, &mut tried) {
+            let request = match self.add_locked(state, &site, request, &mut tried) {
                 Ok(Progress::Done(grants)) => return Ok(grants),
-                Ok(Progress::NeedsBlock(wish)) => wish,
+                Ok(Progress::NeedsBlock(request)) => request,
                 Err(full @ Error::Full { .. }) => return Err(silence.unwrap_or(full)),
                 Err(error) => return Err(error),
             };
-            match (link.claim(&wish), wish.containing) {
+            match (link.claim(&request), request.containing) {
                 (Ok(Some(Outcome::Granted(_))), Some(address)) => tried.vouched.push(address),
                 (Ok(Some(Outcome::Denied(why))), Some(address)) => {
                     return Err(Refusal::Unavailable { address, why }.into());
@@ -84,11 +88,15 @@ impl Network<'_> {
     }
 
     /// The site with the ledger's pools as they apply to what this ADD asks for.
-    fn as_requested(&self, mut site: Site, request: &Request) -> Result<Site> {
-        let wishes = &self.config.wishes;
+    fn as_requested(
+        &self,
+        mut site: ResolvedNetwork,
+        request: &Request,
+    ) -> Result<ResolvedNetwork> {
+        let selection = &self.config.selection;
         if let Some(offer) = site.kept.as_mut().and_then(|kept| kept.offer.as_mut()) {
-            let requested = request.addresses.iter().chain(&wishes.addresses);
-            offer.open_to(wishes, &requested.copied().collect());
+            let requested = request.addresses.iter().chain(&selection.addresses);
+            offer.open_to(selection, &requested.copied().collect());
             site.layout = Layout::of_pools(&offer.pools, &self.config.rules)?;
         }
         Ok(site)
@@ -98,7 +106,7 @@ impl Network<'_> {
     fn add_locked(
         &self,
         mut state: State,
-        site: &Site,
+        site: &ResolvedNetwork,
         request: &Request,
         tried: &mut Tried,
     ) -> Result<Progress> {
@@ -107,13 +115,13 @@ impl Network<'_> {
         }
         state.heal(site, &self.node)?;
         let held: Vec<Address> = state.held().map(|(address, _)| address).collect();
-        let requested = [&request.addresses[..], &self.config.wishes.addresses].concat();
+        let requested = [&request.addresses[..], &self.config.selection.addresses].concat();
         let requested_only =
-            self.config.persona == Persona::CalicoIpam && !request.addresses.is_empty();
-        let (wishes, namespace) = (&self.config.wishes, request.namespace());
+            self.config.invoked_as == InvokedAs::CalicoIpam && !request.addresses.is_empty();
+        let (selection, namespace) = (&self.config.selection, request.namespace());
         let demands = demands(
             &site.layout,
-            wishes,
+            selection,
             namespace,
             &held,
             &requested,
@@ -127,11 +135,11 @@ impl Network<'_> {
                         break addresses;
                     }
                 }
-                Step::Claim(wish) => return Ok(Progress::NeedsBlock(wish)),
+                Step::Claim(request) => return Ok(Progress::NeedsBlock(request)),
                 Step::Evict(id) => state.remove_block(&id)?,
                 Step::Open(cidr) => {
                     let node = self.node.as_str().into();
-                    state.open_block(BlockId { cidr, node }, Tenure::Local, site, false)?;
+                    state.open_block(BlockId { cidr, node }, ClaimState::Local, site, false)?;
                 }
                 Step::Reclaim => {
                     tried.reclaimed = true;
@@ -181,7 +189,7 @@ impl Network<'_> {
     fn lease_all(
         &self,
         state: &mut State,
-        site: &Site,
+        site: &ResolvedNetwork,
         request: &Request,
         demands: &[Demand],
         addresses: &[Address],
@@ -233,7 +241,7 @@ impl Network<'_> {
         for entry in written.iter().filter(|_| result.is_err()) {
             // What cannot be undone here is freed by the DEL that follows a failed ADD.
             if let Err(error) = state.release(entry, "its ADD failed") {
-                self.journal.warn(error);
+                self.log.warn(error);
             }
         }
         result
@@ -247,7 +255,7 @@ impl Request {
 }
 
 /// All that the caller holds, in the order of the layout's sets.
-fn grants(state: &State, site: &Site) -> Vec<Grant> {
+fn grants(state: &State, site: &ResolvedNetwork) -> Vec<Grant> {
     let sets = &site.layout.sets;
     let mut held: Vec<(Address, &Lease)> = state.held().collect();
     held.sort_by_key(|(address, _)| {

@@ -2,7 +2,7 @@
 
 use super::Network;
 use super::choose::{Chooser, Step, Tried};
-use super::cluster::Link;
+use super::cluster::ClusterSession;
 use super::error::{Error, Result};
 use crate::address::Address;
 use crate::allocate::{Attachment, Refusal, check_families, widest_demands};
@@ -49,19 +49,19 @@ impl Network<'_> {
     pub fn status(&self) -> Result<()> {
         self.store.check_writable()?;
         let mut state = self.rehearse()?;
-        let usable = |site: &super::Site| {
+        let usable = |site: &super::ResolvedNetwork| {
             site.kept
                 .as_ref()
                 .is_none_or(|kept| kept.is_usable(state.now))
         };
         let site = match self.site_offline().filter(usable) {
             Some(site) => site,
-            None => Link::new(self, None).enter(None)?.1,
+            None => ClusterSession::new(self, None).enter(None)?.1,
         };
-        let demands = widest_demands(&site.layout, &self.config.wishes)?;
+        let demands = widest_demands(&site.layout, &self.config.selection)?;
         // A runtime passes ipRanges to ADD alone, so here a family may rightly have no range.
         if !self.config.runtime_ranges {
-            check_families(&site.layout, &self.config.wishes, &[])?;
+            check_families(&site.layout, &self.config.selection, &[])?;
         }
         if demands.is_empty() && !self.config.runtime_ranges {
             return Err(

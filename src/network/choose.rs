@@ -4,12 +4,12 @@ use ipnet::IpNet;
 
 use super::Network;
 use super::error::{Error, Result};
-use super::site::Site;
+use super::site::ResolvedNetwork;
 use super::state::State;
 use crate::address::{Address, AddressSet, Family};
-use crate::allocate::{Block, BlockId, Demand, Record, Refusal, Stock};
+use crate::allocate::{Block, BlockId, Demand, FreeAddresses, Record, Refusal};
 use crate::config::{Pool, Source};
-use crate::ledger::{Wish, file};
+use crate::supply::{BlockRequest, file};
 
 pub enum Step {
     /// One address for each demand.
@@ -21,7 +21,7 @@ pub enum Step {
     /// Drop this empty block, which is in the way, then choose again.
     Evict(BlockId),
     /// Ask the cluster's ledger, then choose again.
-    Claim(Box<Wish>),
+    Claim(Box<BlockRequest>),
 }
 
 /// What this ADD has already tried.
@@ -42,13 +42,18 @@ enum Choice {
 pub struct Chooser<'a> {
     network: &'a Network<'a>,
     state: &'a State<'a>,
-    site: &'a Site,
+    site: &'a ResolvedNetwork,
     tried: &'a Tried,
-    stock: Stock<'a>,
+    stock: FreeAddresses<'a>,
 }
 
 impl<'a> Chooser<'a> {
-    pub fn new(network: &'a Network, state: &'a State, site: &'a Site, tried: &'a Tried) -> Self {
+    pub fn new(
+        network: &'a Network,
+        state: &'a State,
+        site: &'a ResolvedNetwork,
+        tried: &'a Tried,
+    ) -> Self {
         let stock = network.stock(state, site, &network.node);
         Chooser {
             network,
@@ -121,22 +126,22 @@ impl<'a> Chooser<'a> {
     /// In host-local mode the next block costs nothing, so it comes before any recent address.
     fn rest_of_range(&self, pool: &Pool) -> Option<Choice> {
         (self.site.source == Source::Ranges).then_some(())?;
-        let wish = Wish {
+        let request = BlockRequest {
             containing: Some(pool.eligible.minus(&self.state.covered()).first()?),
             pool: pool.clone(),
             local: self.state.covered(),
             may_add_block: true,
         };
-        file::free_block(&wish).map(|cidr| Choice::First(Step::Open(cidr)))
+        file::free_block(&request).map(|cidr| Choice::First(Step::Open(cidr)))
     }
 
     fn new_block(&self, pool: &Pool, demand: &Demand) -> Option<Step> {
-        let wish = self.wish(pool, demand);
+        let request = self.request(pool, demand);
         match self.site.source {
             Source::Ranges => None,
             // Calico's blocks can grow, so it is worth asking even at the limit.
-            Source::File | Source::Kubernetes if !wish.may_add_block => None,
-            Source::File => file::free_block(&wish).map(Step::Open).or_else(|| {
+            Source::File | Source::Kubernetes if !request.may_add_block => None,
+            Source::File => file::free_block(&request).map(Step::Open).or_else(|| {
                 // The last block of a node name that is no longer in use would be lost for good.
                 let in_the_way =
                     |block: &&Block| block.is_empty() && pool.eligible.overlaps(block.id.cidr);
@@ -147,14 +152,14 @@ impl<'a> Chooser<'a> {
                     .map(|it| Step::Evict(it.id.clone()))
             }),
             _ if self.tried.ledger_silent || self.denial(pool).is_some() => None,
-            Source::Kubernetes | Source::Calico => Some(Step::Claim(Box::new(wish))),
+            Source::Kubernetes | Source::Calico => Some(Step::Claim(Box::new(request))),
         }
     }
 
     fn requested(&self, address: Address, pool: &Pool, demand: &Demand) -> Result<Choice> {
         let refuse = |why: String| Err(Refusal::Unavailable { address, why }.into());
         let source = self.site.source;
-        let wish = self.wish(pool, demand);
+        let request = self.request(pool, demand);
         let block = self.state.block_of(address);
         let vouched = self.tried.vouched.contains(&address);
         match block {
@@ -182,20 +187,22 @@ impl<'a> Chooser<'a> {
             }
             // Calico's main plugin takes our mark off an address before it asks for it.
             _ if source == Source::Calico && !vouched => {
-                Ok(Choice::First(Step::Claim(Box::new(wish))))
+                Ok(Choice::First(Step::Claim(Box::new(request))))
             }
             _ if self.stock.offers(address, pool) => Ok(Choice::Take(address)),
-            None if !wish.may_add_block => refuse(self.at_limit()),
-            _ if source.is_remote() && !vouched => Ok(Choice::First(Step::Claim(Box::new(wish)))),
-            _ => match file::free_block(&wish).filter(|_| !source.is_remote()) {
+            None if !request.may_add_block => refuse(self.at_limit()),
+            _ if source.is_remote() && !vouched => {
+                Ok(Choice::First(Step::Claim(Box::new(request))))
+            }
+            _ => match file::free_block(&request).filter(|_| !source.is_remote()) {
                 Some(cidr) => Ok(Choice::First(Step::Open(cidr))),
                 None => refuse("its block gives no new lease; run `block-ipam check`".to_owned()),
             },
         }
     }
 
-    fn wish(&self, pool: &Pool, demand: &Demand) -> Wish {
-        Wish {
+    fn request(&self, pool: &Pool, demand: &Demand) -> BlockRequest {
+        BlockRequest {
             pool: pool.clone(),
             containing: demand.requested,
             local: self.state.covered(),

@@ -6,19 +6,19 @@ use super::error::Result;
 use super::state::State;
 use crate::allocate::{Attachment, Block};
 use crate::config::{Config, Locator};
-use crate::store::{HostLocalFolder, Journal, Store};
+use crate::store::{HostLocalFolder, Log, Store};
 
 /// `config`, if it is usable, lets an emptied block go back.
 pub fn del(
     locator: &Locator,
     config: Option<&Config>,
-    journal: &Journal,
+    log: &Log,
     caller: &Attachment,
 ) -> Result<()> {
     if !has_state(locator)? {
         return Ok(());
     }
-    let mut state = State::lock(locator, config, journal, Some(caller))?;
+    let mut state = State::lock(locator, config, log, Some(caller))?;
     state.in_step = state.bears_stamp();
     for entry in state.own.clone() {
         state.release(&entry, "DEL")?;
@@ -31,13 +31,13 @@ pub fn del(
     }
     state.stamp();
     if let Some(block) = state.blocks.iter().find(|block| block.damaged) {
-        journal.warn(format_args!(
+        log.warn(format_args!(
             "block {} is damaged; a lease that was lost in it is freed once its netns is gone",
             block.id.cidr
         ));
     }
     let config = config.filter(|_| state.blocks.iter().any(Block::is_empty));
-    if let Some(Ok(network)) = config.map(|config| Network::open(config, journal)) {
+    if let Some(Ok(network)) = config.map(|config| Network::open(config, log)) {
         network.tidy(state, BRIEFLY);
     }
     Ok(())

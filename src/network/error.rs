@@ -1,9 +1,9 @@
 use std::path::PathBuf;
 
 use crate::allocate::Refusal;
-use crate::cluster::ApiError;
 use crate::config::ConfigError;
 use crate::host::IoError;
+use crate::kube::ApiError;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]

@@ -6,13 +6,13 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::Network;
-use super::cluster::{BRIEFLY, Link, PATIENTLY};
+use super::cluster::{BRIEFLY, ClusterSession, PATIENTLY};
 use super::del::has_state;
 use super::error::Result;
 use super::state::{Freed, State};
 use crate::allocate::Attachment;
 use crate::config::{Config, Locator};
-use crate::store::Journal;
+use crate::store::Log;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Changes {
@@ -26,14 +26,14 @@ pub struct Changes {
 pub fn collect(
     locator: &Locator,
     config: Option<&Config>,
-    journal: &Journal,
+    log: &Log,
     valid: Option<&BTreeSet<Attachment>>,
 ) -> Result<()> {
     const REASON: &str = "the runtime does not list it";
     if !has_state(locator)? {
         return Ok(());
     }
-    let mut state = State::lock(locator, config, journal, None)?;
+    let mut state = State::lock(locator, config, log, None)?;
     if let Some(valid) = valid {
         let unlisted = |holder: Option<&Attachment>| {
             holder.is_some_and(|holder| {
@@ -47,7 +47,7 @@ pub fn collect(
         state.remove_files(|_, holder| unlisted(holder), REASON)?;
     }
     let network = config
-        .map(|config| Network::open(config, journal))
+        .map(|config| Network::open(config, log))
         .transpose()?;
     if let Some(network) = &network {
         network.heal_offline(&mut state)?;
@@ -109,8 +109,8 @@ impl Network<'_> {
         }
         if synchronise && self.config.source.is_remote() {
             drop(state);
-            if let Err(error) = Link::new(self, None).synchronise() {
-                self.journal
+            if let Err(error) = ClusterSession::new(self, None).synchronise() {
+                self.log
                     .warn(format_args!("spare blocks could not be returned: {error}"));
             }
         } else {

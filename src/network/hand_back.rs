@@ -14,8 +14,8 @@ use crate::address::{Address, Span};
 use crate::allocate::{Block, Pod, Record};
 use crate::config::Source;
 use crate::host::{Doing, if_exists};
-use crate::ledger::calico::{Calico, Handover, Tenant};
 use crate::store::Lock;
+use crate::supply::calico::{Calico, Handover, Tenant};
 
 /// Each lease of a block takes up to three requests.
 const TIME_PER_BLOCK: Duration = Duration::from_secs(120);

@@ -3,16 +3,16 @@
 use ipnet::IpNet;
 
 use super::error::Result;
-use super::site::Site;
+use super::site::ResolvedNetwork;
 use super::state::{Freed, State};
 use crate::address::{Address, AddressSet};
-use crate::allocate::{Attachment, BlockId, Holder, Lease, Record, Tenure, fitted_block};
+use crate::allocate::{Attachment, BlockId, ClaimState, Holder, Lease, Record, fitted_block};
 use crate::config::Source;
 use crate::store::Roster;
 
 impl State<'_> {
     /// Makes the state fit to lease from. When nothing is amiss, this touches no file.
-    pub fn heal(&mut self, site: &Site, node: &str) -> Result<()> {
+    pub fn heal(&mut self, site: &ResolvedNetwork, node: &str) -> Result<()> {
         let doubtful = match self.index.doubtful().cloned() {
             Some(doubtful) => {
                 self.repair_blocks(site, false);
@@ -37,7 +37,7 @@ impl State<'_> {
                 && site.layout.pool_using(block.id.cidr).is_some()
         });
         for id in foreign {
-            self.set_header(&id, node, site.header(Tenure::Local))?;
+            self.set_header(&id, node, site.header(ClaimState::Local))?;
         }
         if !doubtful.is_empty() {
             let eligible = site
@@ -63,17 +63,17 @@ impl State<'_> {
 
     /// Rewrites each damaged block. One that cannot be rewritten just keeps its damaged lines
     /// out of use, while the others keep working.
-    pub fn repair_blocks(&mut self, site: &Site, rebooted: bool) {
+    pub fn repair_blocks(&mut self, site: &ResolvedNetwork, rebooted: bool) {
         for id in self.ids(|block| block.damaged) {
             if let Err(error) = self.repair(&id, site, rebooted && !self.persistent) {
-                self.journal
+                self.log
                     .warn(format_args!("block {} is damaged: {error}", id.cidr));
             }
         }
     }
 
     /// With `harmless`, whatever the damaged lines said has ended with an earlier boot.
-    fn repair(&mut self, id: &BlockId, site: &Site, harmless: bool) -> Result<()> {
+    fn repair(&mut self, id: &BlockId, site: &ResolvedNetwork, harmless: bool) -> Result<()> {
         let contents = self.store.read(id)?;
         let lost = contents.damaged_lines();
         self.in_step = false;
@@ -92,12 +92,12 @@ impl State<'_> {
         let records: Vec<Record> = contents.records.into_iter().map(mend).collect();
         self.put_block(
             id,
-            contents.header.unwrap_or(site.header(Tenure::Local)),
+            contents.header.unwrap_or(site.header(ClaimState::Local)),
             &records,
         )?;
         self.log_block("repair", id);
         if !harmless {
-            self.journal.warn(format_args!(
+            self.log.warn(format_args!(
                 "rebuilt {lost} damaged lines of block {}",
                 id.cidr
             ));
@@ -135,7 +135,12 @@ impl State<'_> {
     }
 
     /// Makes blocks, with a local ledger, until each of `addresses` is in one.
-    pub fn cover(&mut self, addresses: &AddressSet, site: &Site, node: &str) -> Result<()> {
+    pub fn cover(
+        &mut self,
+        addresses: &AddressSet,
+        site: &ResolvedNetwork,
+        node: &str,
+    ) -> Result<()> {
         while let Some(address) = addresses.minus(&self.covered()).first() {
             let pool = site.layout.pool_of(address);
             let size = pool.map_or(address.family().default_block(), |pool| pool.block_size);
@@ -147,7 +152,7 @@ impl State<'_> {
                     cidr,
                     node: node.into(),
                 },
-                Tenure::Local,
+                ClaimState::Local,
                 site,
                 false,
             )?;
@@ -159,8 +164,8 @@ impl State<'_> {
     pub fn open_block(
         &mut self,
         id: BlockId,
-        tenure: Tenure,
-        site: &Site,
+        tenure: ClaimState,
+        site: &ResolvedNetwork,
         readopted: bool,
     ) -> Result<()> {
         let roster = Roster::read(&self.store)?;
@@ -189,7 +194,7 @@ impl State<'_> {
     }
 
     /// The lease that keeps an address with no record from being given out twice, if it needs one.
-    fn hold(&self, address: Address, site: &Site, in_doubt: bool) -> Option<Lease> {
+    fn hold(&self, address: Address, site: &ResolvedNetwork, in_doubt: bool) -> Option<Lease> {
         let survey = self.liveness.survey();
         let netns = survey.and_then(|survey| survey.netns_of(address));
         let eligible = site

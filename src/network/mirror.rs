@@ -7,7 +7,7 @@ use std::time::Duration;
 use xxhash_rust::xxh64::Xxh64;
 
 use super::error::Result;
-use super::site::Site;
+use super::site::ResolvedNetwork;
 use super::state::{Freed, State};
 use crate::address::Address;
 use crate::allocate::{Attachment, BlockId, Lease, Record};
@@ -15,7 +15,7 @@ use crate::store::{Entry, HostLocalFolder};
 
 impl State<'_> {
     /// Adopts each file that we have no lease for, and writes each file that is missing.
-    pub(super) fn reconcile_mirror(&mut self, site: &Site, node: &str) -> Result<()> {
+    pub(super) fn reconcile_mirror(&mut self, site: &ResolvedNetwork, node: &str) -> Result<()> {
         // A repeated ADD is rare and follows trouble, so it takes nothing on trust.
         self.in_step = self.bears_stamp() && self.held().next().is_none();
         let Some(mirror) = self.mirror.as_ref().filter(|_| !self.in_step) else {
@@ -105,7 +105,7 @@ impl State<'_> {
         &self,
         entry: &Entry,
         files: &BTreeMap<Address, Option<Attachment>>,
-        site: &Site,
+        site: &ResolvedNetwork,
     ) -> bool {
         let Some(holder) = self.lease_in(&entry.record).and_then(Lease::attachment) else {
             return false;

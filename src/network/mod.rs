@@ -29,14 +29,15 @@ pub use gc::{Changes, collect};
 pub use hand_back::HandedBack;
 pub use liveness::Liveness;
 pub use release::Target;
-pub use site::Site;
+pub use site::ResolvedNetwork;
 
-use crate::allocate::{Attachment, Stock};
-use crate::cluster::{Api, ApiError, Kept};
+use crate::allocate::{Attachment, FreeAddresses};
 use crate::config::{Config, Layout, Source};
 use crate::host;
-use crate::ledger::{self, Ledger};
-use crate::store::{Journal, Store};
+use crate::kube::{Api, ApiError};
+use crate::store::{Log, Store};
+use crate::supply::ClusterCache;
+use crate::supply::{self, Ledger};
 use state::State;
 
 /// One network, on this node.
@@ -44,14 +45,14 @@ pub struct Network<'a> {
     pub config: &'a Config,
     pub node: String,
     pub store: Store,
-    pub journal: &'a Journal,
+    pub log: &'a Log,
     /// Present if the configuration needs the cluster.
     pub api: Option<Api>,
 }
 
 impl<'a> Network<'a> {
     /// Touches neither the state nor the cluster.
-    pub fn open(config: &'a Config, journal: &'a Journal) -> Result<Network<'a>> {
+    pub fn open(config: &'a Config, log: &'a Log) -> Result<Network<'a>> {
         let node = host::node_name(&config.node_name)?;
         Store::check_node_name(&node)?;
         if !config.uses_pod_cidr() {
@@ -66,7 +67,7 @@ impl<'a> Network<'a> {
                 .map(Api::new),
             config,
             node,
-            journal,
+            log,
         })
     }
 
@@ -78,11 +79,11 @@ impl<'a> Network<'a> {
     }
 
     pub fn ledger(&self) -> Option<Box<dyn Ledger + '_>> {
-        ledger::open(self.config, &self.node, self.api.as_ref()?)
+        supply::open(self.config, &self.node, self.api.as_ref()?)
     }
 
     /// The site as the cluster has it now, else as last learnt. Changes nothing and takes no lock.
-    pub fn site(&self) -> Result<Site> {
+    pub fn site(&self) -> Result<ResolvedNetwork> {
         let Some(api) = &self.api else {
             return self.site_from(None);
         };
@@ -96,7 +97,7 @@ impl<'a> Network<'a> {
                 self.site_from(Some(kept))
             }
             (Err(error), Some(kept)) => {
-                self.journal
+                self.log
                     .warn(format_args!("going by what was last learnt: {error}"));
                 self.site_from(Some(kept))
             }
@@ -105,7 +106,7 @@ impl<'a> Network<'a> {
     }
 
     /// The site as last learnt, however long ago: enough for anything but a new lease.
-    fn site_offline(&self) -> Option<Site> {
+    fn site_offline(&self) -> Option<ResolvedNetwork> {
         let kept = self
             .api
             .as_ref()
@@ -115,9 +116,9 @@ impl<'a> Network<'a> {
         self.site_from(kept).ok()
     }
 
-    fn site_from(&self, kept: Option<Kept>) -> Result<Site> {
+    fn site_from(&self, kept: Option<ClusterCache>) -> Result<ResolvedNetwork> {
         let layout = match &kept {
-            Some(Kept {
+            Some(ClusterCache {
                 offer: Some(offer), ..
             }) => Layout::of_pools(&offer.pools, &self.config.rules)?,
             Some(kept) => self.config.layout(&self.node, &kept.pod_cidrs)?,
@@ -127,7 +128,7 @@ impl<'a> Network<'a> {
             None => self.config.layout(&self.node, &[])?,
         };
         let (source, ledger) = (self.config.source, self.ledger_name());
-        Ok(Site {
+        Ok(ResolvedNetwork {
             layout,
             kept,
             source,
@@ -142,8 +143,8 @@ impl<'a> Network<'a> {
         }
     }
 
-    fn kept(&self) -> Option<Kept> {
-        Kept::read(&self.kept_path(), &self.kept_source())
+    fn kept(&self) -> Option<ClusterCache> {
+        ClusterCache::read(&self.kept_path(), &self.kept_source())
     }
 
     fn kept_path(&self) -> PathBuf {
@@ -164,16 +165,11 @@ impl<'a> Network<'a> {
     }
 
     fn lock<'s>(&'s self, caller: Option<&'s Attachment>) -> Result<State<'s>> {
-        State::lock(
-            &self.config.locator,
-            Some(self.config),
-            self.journal,
-            caller,
-        )
+        State::lock(&self.config.locator, Some(self.config), self.log, caller)
     }
 
     fn rehearse(&self) -> Result<State<'a>> {
-        State::rehearse(&self.config.locator, Some(self.config), self.journal)
+        State::rehearse(&self.config.locator, Some(self.config), self.log)
     }
 
     fn heal_offline(&self, state: &mut State) -> Result<()> {
@@ -181,8 +177,8 @@ impl<'a> Network<'a> {
             .map_or(Ok(()), |site| state.heal(&site, &self.node))
     }
 
-    fn stock<'s>(&self, state: &'s State, site: &Site, node: &str) -> Stock<'s> {
-        Stock {
+    fn stock<'s>(&self, state: &'s State, site: &ResolvedNetwork, node: &str) -> FreeAddresses<'s> {
+        FreeAddresses {
             blocks: &state.blocks,
             usable: site.usable(&state.blocks, node),
             now: state.now,

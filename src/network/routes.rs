@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Network, Result};
 use crate::address::Family;
 use crate::host::routes::{Hop, RouteTable, Routes};
-use crate::ledger::kubernetes::Spec;
+use crate::supply::kubernetes::Spec;
 
 /// A network whose claims are to be routed.
 pub struct Routed {

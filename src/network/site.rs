@@ -1,18 +1,18 @@
 use crate::address::{AddressSet, Span};
-use crate::allocate::{Block, Header, Tenure};
-use crate::cluster::{Claim, Kept};
+use crate::allocate::{Block, ClaimState, Header};
 use crate::config::{Layout, Source};
+use crate::supply::{Claim, ClusterCache};
 
 /// A configuration resolved for this node: its pools, and what the cluster last said.
-pub struct Site {
+pub struct ResolvedNetwork {
     pub layout: Layout,
-    pub kept: Option<Kept>,
+    pub kept: Option<ClusterCache>,
     pub source: Source,
     /// The ledger as block headers name it.
     pub ledger: String,
 }
 
-impl Site {
+impl ResolvedNetwork {
     /// The addresses of `blocks`, which are in order, that `node` may lease from.
     pub fn usable(&self, blocks: &[Block], node: &str) -> AddressSet {
         let (mut usable, mut contested) = (Vec::<Span>::new(), Vec::<Span>::new());
@@ -52,7 +52,7 @@ impl Site {
         claims.all(|claim| blocks.iter().any(|block| backs(claim, block)))
     }
 
-    pub fn header(&self, tenure: Tenure) -> Header {
+    pub fn header(&self, tenure: ClaimState) -> Header {
         let ledger = self.ledger.clone();
         Header { ledger, tenure }
     }
@@ -60,5 +60,5 @@ impl Site {
 
 pub fn backs(claim: &Claim, block: &Block) -> bool {
     claim.cidr == block.id.cidr
-        && matches!(block.tenure(), Some(Tenure::Claimed(ours)) if ours.uid == claim.reference.uid)
+        && matches!(block.tenure(), Some(ClaimState::Claimed(ours)) if ours.uid == claim.reference.uid)
 }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::cluster::Link;
+use super::cluster::ClusterSession;
 use super::state::State;
-use super::{Network, Result, Site};
+use super::{Network, ResolvedNetwork, Result};
 use crate::allocate::Block;
 use crate::config::Source;
 
 impl Network<'_> {
     /// The blocks that should go back. With the `file` ledger each node name is judged by itself.
-    pub(super) fn spare(&self, state: &State, site: &Site) -> Vec<Block> {
+    pub(super) fn spare(&self, state: &State, site: &ResolvedNetwork) -> Vec<Block> {
         let mut nodes = vec![None];
         if site.source == Source::File {
             let empty = state.blocks.iter().filter(|block| block.is_empty());
@@ -34,7 +34,7 @@ impl Network<'_> {
     }
 
     /// With a local ledger, returns the spare blocks.
-    pub(super) fn drop_spares(&self, state: &mut State, site: &Site) -> Result<()> {
+    pub(super) fn drop_spares(&self, state: &mut State, site: &ResolvedNetwork) -> Result<()> {
         if site.source.is_remote() {
             return Ok(());
         }
@@ -53,12 +53,12 @@ impl Network<'_> {
         let returned =
             if self.config.source.is_remote() && self.spare(&state, &site).iter().any(claimed) {
                 drop(state);
-                Link::new(self, None).return_spares(patience)
+                ClusterSession::new(self, None).return_spares(patience)
             } else {
                 self.drop_spares(&mut state, &site)
             };
         if let Err(error) = returned {
-            self.journal.warn(format_args!(
+            self.log.warn(format_args!(
                 "a spare block is left for `block-ipam gc`: {error}"
             ));
         }

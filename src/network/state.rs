@@ -7,10 +7,10 @@ use super::error::Result;
 use super::liveness::Liveness;
 use crate::address::{Address, AddressSet};
 use crate::allocate::{Attachment, Block, BlockId, Header, Lease, Moment, Record, Vacancy};
-use crate::config::{Config, Locator, Persona, Source};
+use crate::config::{Config, InvokedAs, Locator, Source};
 use crate::host;
 use crate::store::{
-    Entry, HostLocalFolder, Index, Journal, LOCK_TIMEOUT, Lock, Roster, Store, StoreError,
+    Entry, HostLocalFolder, Index, LOCK_TIMEOUT, Lock, Log, Roster, Store, StoreError,
 };
 
 /// A lease that was ended.
@@ -23,7 +23,7 @@ pub struct Freed {
 
 pub struct State<'a> {
     pub store: Store,
-    pub journal: &'a Journal,
+    pub log: &'a Log,
     pub now: Moment,
     pub persistent: bool,
     /// Lowest first.
@@ -44,40 +44,29 @@ impl<'a> State<'a> {
     pub fn lock(
         locator: &Locator,
         config: Option<&Config>,
-        journal: &'a Journal,
+        log: &'a Log,
         caller: Option<&'a Attachment>,
     ) -> Result<State<'a>> {
         let store = Store::at(locator.folder());
         let lock = Lock::take(&store.lock_path(), LOCK_TIMEOUT)?;
         let theirs = HostLocalFolder::unlocked(locator);
         let standing_in = config
-            .is_some_and(|it| it.source == Source::Ranges && it.persona == Persona::HostLocal);
+            .is_some_and(|it| it.source == Source::Ranges && it.invoked_as == InvokedAs::HostLocal);
         let beside = standing_in || theirs.has_state(locator, Some(&lock))?;
         let mirror = beside.then(|| theirs.locked(&lock)).transpose()?;
-        State::read(store, config, journal, caller, Some(lock), mirror)
+        State::read(store, config, log, caller, Some(lock), mirror)
     }
 
-    pub fn rehearse(
-        locator: &Locator,
-        config: Option<&Config>,
-        journal: &'a Journal,
-    ) -> Result<State<'a>> {
+    pub fn rehearse(locator: &Locator, config: Option<&Config>, log: &'a Log) -> Result<State<'a>> {
         let theirs = HostLocalFolder::unlocked(locator);
         let mirror = theirs.has_state(locator, None)?.then_some(theirs);
-        State::read(
-            Store::at(locator.folder()),
-            config,
-            journal,
-            None,
-            None,
-            mirror,
-        )
+        State::read(Store::at(locator.folder()), config, log, None, None, mirror)
     }
 
     fn read(
         store: Store,
         config: Option<&Config>,
-        journal: &'a Journal,
+        log: &'a Log,
         caller: Option<&'a Attachment>,
         lock: Option<Lock>,
         mirror: Option<HostLocalFolder>,
@@ -92,7 +81,7 @@ impl<'a> State<'a> {
             in_step: false,
             liveness: Liveness::default(),
             store,
-            journal,
+            log,
             now,
             persistent,
             mirror,
@@ -303,15 +292,15 @@ impl<'a> State<'a> {
     }
 
     pub fn log_block(&self, event: &str, id: &BlockId) {
-        self.journal
-            .log(event, || json!({ "block": id.cidr, "node": id.node }));
+        self.log
+            .event(event, || json!({ "block": id.cidr, "node": id.node }));
     }
 
     pub fn log_lease(&self, event: &str, address: Address, lease: &Lease, reason: Option<&str>) {
         if self.is_rehearsal() {
             return;
         }
-        self.journal.log(event, || {
+        self.log.event(event, || {
             let by = lease.attachment();
             let mut facts = json!({ "address": address });
             for (key, text) in [

@@ -9,7 +9,8 @@ use xxhash_rust::xxh64::xxh64;
 
 use crate::address::Address;
 use crate::allocate::{
-    Attachment, BlockId, Boot, ClaimRef, Header, Holder, Lease, Moment, Netns, Pod, Record, Tenure,
+    Attachment, BlockId, Boot, ClaimRef, ClaimState, Header, Holder, Lease, Moment, Netns, Pod,
+    Record,
 };
 
 pub const VERSION: u64 = 1;
@@ -87,9 +88,9 @@ pub fn encode_header(id: &BlockId, header: &Header) -> Line {
         format!("{tenure} claim={uid} version={version}")
     };
     let tenure = match &header.tenure {
-        Tenure::Local => "local".to_owned(),
-        Tenure::Claimed(claimed) => claim("claimed", claimed),
-        Tenure::Returning(returning) => claim("returning", returning),
+        ClaimState::Local => "local".to_owned(),
+        ClaimState::Claimed(claimed) => claim("claimed", claimed),
+        ClaimState::Returning(returning) => claim("returning", returning),
     };
     let (cidr, ledger, node) = (id.cidr, &header.ledger, escape(id.node.as_bytes()));
     let body = format!("{MAGIC}{VERSION} ledger={ledger} tenure={tenure} cidr={cidr} node={node}");
@@ -108,9 +109,9 @@ pub fn decode_header(id: &BlockId, line: &Line) -> Option<Header> {
     Some(Header {
         ledger: ledger?.to_owned(),
         tenure: match tenure? {
-            "local" => Tenure::Local,
-            "claimed" => Tenure::Claimed(claim()?),
-            "returning" => Tenure::Returning(claim()?),
+            "local" => ClaimState::Local,
+            "claimed" => ClaimState::Claimed(claim()?),
+            "returning" => ClaimState::Returning(claim()?),
             _ => return None,
         },
     })

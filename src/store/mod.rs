@@ -4,8 +4,8 @@ mod blocks;
 mod format;
 mod host_local;
 mod index;
-mod journal;
 mod lock;
+mod log;
 mod roster;
 mod scan;
 
@@ -18,8 +18,8 @@ use std::time::Duration;
 pub use blocks::{Contents, Entry, Store};
 pub use host_local::HostLocalFolder;
 pub use index::Index;
-pub use journal::{Journal, printable};
 pub use lock::{LOCK_TIMEOUT, Lock};
+pub use log::{Log, printable};
 pub use roster::Roster;
 
 use crate::host::{Doing, IoError};

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::Link;
-use crate::allocate::{BlockId, ClaimRef, Tenure};
-use crate::cluster::Claim;
-use crate::ledger::{Holding, Ledger};
+use super::ClusterSession;
+use crate::allocate::{BlockId, ClaimRef, ClaimState};
 use crate::network::Result;
+use crate::supply::Claim;
+use crate::supply::{Ledger, OwnClaim};
 
-impl Link<'_> {
+impl ClusterSession<'_> {
     /// Returns the spare blocks, if that can be done within `patience`.
     pub fn return_spares(&mut self, patience: Duration) -> Result<()> {
         self.take_turn(patience)?;
@@ -21,7 +21,7 @@ impl Link<'_> {
     pub(super) fn give_back(
         &self,
         ledger: &dyn Ledger,
-        holdings: Option<&[Holding]>,
+        holdings: Option<&[OwnClaim]>,
     ) -> Result<()> {
         for (id, claim) in self.retire_spares(holdings)? {
             match ledger.give_back(id.cidr, &claim) {
@@ -37,7 +37,7 @@ impl Link<'_> {
     }
 
     /// Takes the spare blocks out of use, durably, before their claims are given up.
-    fn retire_spares(&self, holdings: Option<&[Holding]>) -> Result<Vec<(BlockId, ClaimRef)>> {
+    fn retire_spares(&self, holdings: Option<&[OwnClaim]>) -> Result<Vec<(BlockId, ClaimRef)>> {
         let network = self.network;
         let mut state = network.lock(None)?;
         let Some(mut kept) = network.kept() else {
@@ -54,7 +54,7 @@ impl Link<'_> {
                 .find(|it| it.cidr == block.id.cidr);
             match (known, holdings) {
                 (Some(Claim { reference, .. }), _) => {
-                    let header = site.header(Tenure::Returning(reference.clone()));
+                    let header = site.header(ClaimState::Returning(reference.clone()));
                     retired.push((
                         state.set_header(&block.id, &network.node, header)?,
                         reference.clone(),

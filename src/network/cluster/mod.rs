@@ -10,21 +10,22 @@ use std::time::{Duration, Instant};
 
 use super::Network;
 use super::error::{Error, Result};
-use super::site::Site;
+use super::site::ResolvedNetwork;
 use super::state::State;
-use crate::allocate::{Attachment, BlockId, Tenure};
-use crate::cluster::{self, ApiError, Claim, Kept};
+use crate::allocate::{Attachment, BlockId, ClaimState};
 use crate::config::Source;
 use crate::host::{self, Doing};
-use crate::ledger::{Outcome, Wish};
+use crate::kube::{self, ApiError};
 use crate::store::Lock;
+use crate::supply::{BlockRequest, Outcome};
+use crate::supply::{Claim, ClusterCache};
 
 /// How long a call waits for an answer that it can do without, and for one that it needs.
 pub const BRIEFLY: Duration = Duration::from_secs(1);
 pub const PATIENTLY: Duration = Duration::from_secs(15);
 const BETWEEN_EVENTS: Duration = Duration::from_secs(300);
 
-pub struct Link<'a> {
+pub struct ClusterSession<'a> {
     network: &'a Network<'a>,
     namespace: Option<&'a str>,
     turn: Option<Lock>,
@@ -34,9 +35,9 @@ pub struct Link<'a> {
     gave_up: bool,
 }
 
-impl<'a> Link<'a> {
-    pub fn new(network: &'a Network<'a>, namespace: Option<&'a str>) -> Link<'a> {
-        Link {
+impl<'a> ClusterSession<'a> {
+    pub fn new(network: &'a Network<'a>, namespace: Option<&'a str>) -> ClusterSession<'a> {
+        ClusterSession {
             network,
             namespace,
             turn: None,
@@ -47,7 +48,10 @@ impl<'a> Link<'a> {
     }
 
     /// Locks the network and resolves its configuration, asking the cluster first if it is due.
-    pub fn enter(&mut self, caller: Option<&'a Attachment>) -> Result<(State<'a>, Site)> {
+    pub fn enter(
+        &mut self,
+        caller: Option<&'a Attachment>,
+    ) -> Result<(State<'a>, ResolvedNetwork)> {
         let network = self.network;
         loop {
             let state = network.lock(caller)?;
@@ -83,27 +87,27 @@ impl<'a> Link<'a> {
 
     /// Asks the ledger for a block. `None` means that something else came first, such as waiting for
     /// our turn, after which the caller must choose again.
-    pub fn claim(&mut self, wish: &Wish) -> Result<Option<Outcome>> {
+    pub fn claim(&mut self, request: &BlockRequest) -> Result<Option<Outcome>> {
         let network = self.network;
         if self.take_turn(PATIENTLY)? {
             return Ok(None);
         }
         // Only Calico changes a node's blocks as a matter of course.
         let now = host::now()?;
-        let is_current = |kept: Kept| kept.is_fresh(now) && !kept.claiming;
+        let is_current = |kept: ClusterCache| kept.is_fresh(now) && !kept.claiming;
         self.refreshed |=
             network.config.source == Source::Kubernetes && network.kept().is_some_and(is_current);
         let (true, Some(ledger)) = (self.prepare(PATIENTLY)?, network.ledger()) else {
             return Ok(None);
         };
         self.amend(|kept, _| kept.claiming = true)?;
-        let outcome = ledger.claim(wish)?;
+        let outcome = ledger.claim(request)?;
         match &outcome {
             Outcome::Granted(claim) => self.install(claim)?,
-            Outcome::Denied(_) if wish.containing.is_some() => {}
+            Outcome::Denied(_) if request.containing.is_some() => {}
             Outcome::Denied(why) => self.amend(|kept, state| {
-                kept.full.retain(|(pool, ..)| *pool != wish.pool.cidr);
-                kept.full.push((wish.pool.cidr, state.now, why.clone()));
+                kept.full.retain(|(pool, ..)| *pool != request.pool.cidr);
+                kept.full.push((request.pool.cidr, state.now, why.clone()));
             })?,
         }
         Ok(Some(outcome))
@@ -135,7 +139,7 @@ impl<'a> Link<'a> {
         self.turn = None;
         api.allow(BRIEFLY);
         if due {
-            cluster::report_exhaustion(api, &self.network.node, message)?;
+            kube::report_exhaustion(api, &self.network.node, message)?;
         }
         Ok(())
     }
@@ -176,12 +180,12 @@ impl<'a> Link<'a> {
     fn give_up(&mut self, error: &Error) -> Result<()> {
         self.stop_asking();
         self.network
-            .journal
+            .log
             .warn(format_args!("going by what was last learnt: {error}"));
         self.amend(|kept, state| kept.unanswered = Some(state.now))
     }
 
-    fn amend(&self, change: impl FnOnce(&mut Kept, &State)) -> Result<()> {
+    fn amend(&self, change: impl FnOnce(&mut ClusterCache, &State)) -> Result<()> {
         let state = self.network.lock(None)?;
         if let Some(mut kept) = self.network.kept() {
             change(&mut kept, &state);
@@ -202,7 +206,7 @@ impl<'a> Link<'a> {
         kept.claims.push(claim.clone());
         kept.claiming = false;
         let site = network.site_from(Some(kept.clone()))?;
-        let tenure = Tenure::Claimed(claim.reference.clone());
+        let tenure = ClaimState::Claimed(claim.reference.clone());
         match state.ids(|block| block.id.cidr == cidr).first() {
             Some(id) => drop(state.set_header(id, &network.node, site.header(tenure))?),
             None => {

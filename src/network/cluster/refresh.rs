@@ -2,25 +2,26 @@
 
 use ipnet::IpNet;
 
-use super::Link;
+use super::ClusterSession;
 use crate::address::Span;
-use crate::allocate::{Block, BlockId, Tenure};
-use crate::cluster::{Api, Claim, Kept, Node};
+use crate::allocate::{Block, BlockId, ClaimState};
 use crate::host;
-use crate::ledger::{Holding, Ledger, Outcome};
-use crate::network::site::{Site, backs};
+use crate::kube::{Api, Node};
+use crate::network::site::{ResolvedNetwork, backs};
 use crate::network::state::State;
 use crate::network::{Network, Result};
+use crate::supply::{Claim, ClusterCache};
+use crate::supply::{Ledger, Outcome, OwnClaim};
 
 const NAMESPACES_KEPT: usize = 16;
 
-impl Link<'_> {
+impl ClusterSession<'_> {
     pub(super) fn refresh(&self, api: &Api) -> Result<()> {
         let network = self.network;
         let old = network.kept();
         let mut namespaces = old
             .iter()
-            .flat_map(Kept::namespaces)
+            .flat_map(ClusterCache::namespaces)
             .cloned()
             .collect::<Vec<_>>();
         namespaces.retain(|name| Some(&**name) != self.namespace);
@@ -45,7 +46,7 @@ impl Link<'_> {
                 Outcome::Denied(why) => {
                     let cidr = block.id.cidr;
                     network
-                        .journal
+                        .log
                         .warn(format_args!("block {cidr} gives no new lease: {why}"));
                 }
             }
@@ -64,8 +65,8 @@ impl Link<'_> {
     fn unconfirmed(
         &self,
         mut state: State,
-        site: &Site,
-        holdings: &[Holding],
+        site: &ResolvedNetwork,
+        holdings: &[OwnClaim],
     ) -> Result<Vec<Block>> {
         let node = &*self.network.node;
         state.heal(site, node)?;
@@ -76,7 +77,7 @@ impl Link<'_> {
                         cidr,
                         node: node.into(),
                     },
-                    Tenure::Local,
+                    ClaimState::Local,
                     site,
                     true,
                 )?;
@@ -102,16 +103,16 @@ impl Network<'_> {
         ledger: Option<&dyn Ledger>,
         blocks: &[Block],
         namespaces: &[String],
-    ) -> Result<(Kept, Vec<Holding>)> {
-        let mut kept = Kept::new(self.kept_source(), host::now()?);
+    ) -> Result<(ClusterCache, Vec<OwnClaim>)> {
+        let mut kept = ClusterCache::new(self.kept_source(), host::now()?);
         let Some(ledger) = ledger else {
             let node = Node::get(api, &self.node)?;
             kept.pod_cidrs = node.map_or(Vec::<IpNet>::new(), |node| node.pod_cidrs());
             return Ok((kept, Vec::new()));
         };
         let uids = blocks.iter().filter_map(|block| match block.tenure()? {
-            Tenure::Claimed(claim) | Tenure::Returning(claim) => Some(claim.uid.as_str()),
-            Tenure::Local => None,
+            ClaimState::Claimed(claim) | ClaimState::Returning(claim) => Some(claim.uid.as_str()),
+            ClaimState::Local => None,
         });
         kept.offer = ledger.offer(namespaces)?;
         let holdings = ledger.holdings(&uids.collect::<Vec<_>>())?;
@@ -129,7 +130,7 @@ impl Network<'_> {
 
 /// Our claims that overlap one that we rely on, as a create leaves them that arrives after its call
 /// has died. They can never count, and never get a file through which they would go back.
-fn strays<'h>(holdings: &'h [Holding], relied_on: &[Claim]) -> Vec<&'h Claim> {
+fn strays<'h>(holdings: &'h [OwnClaim], relied_on: &[Claim]) -> Vec<&'h Claim> {
     let unsound = holdings.iter().filter(|holding| !holding.sound);
     let claims = unsound.map(|holding| &holding.claim);
     claims
@@ -142,5 +143,5 @@ fn strays<'h>(holdings: &'h [Holding], relied_on: &[Claim]) -> Vec<&'h Claim> {
 }
 
 fn is_returning(block: &Block) -> bool {
-    matches!(block.tenure(), Some(Tenure::Returning(_)))
+    matches!(block.tenure(), Some(ClaimState::Returning(_)))
 }

@@ -13,11 +13,11 @@ use serde::Serialize;
 pub use audit::{Finding, Kind};
 pub use usage::{BlockState, BlockUsage, LeaseState, LeaseView, PoolUsage};
 
-use super::{Error, Network, Site};
+use super::{Error, Network, ResolvedNetwork};
 use crate::address::{Address, Span};
-use crate::cluster::ApiError;
 use crate::config::{Config, ConfigError, Layout, Source};
-use crate::ledger::Listed;
+use crate::kube::ApiError;
+use crate::supply::Listed;
 use snapshot::Snapshot;
 
 /// For listing every claim of a large cluster.
@@ -91,7 +91,7 @@ struct Evidence<'a> {
     network: &'a Network<'a>,
     snapshot: Snapshot,
     /// `None` if neither the API nor a kept copy could say.
-    site: Option<Site>,
+    site: Option<ResolvedNetwork>,
     layout: Layout,
     /// Every node's claims, if the cluster listed them.
     claims: Option<Vec<Listed>>,

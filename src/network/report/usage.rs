@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::snapshot::{Held, Origin};
 use super::{Evidence, words};
 use crate::address::{Address, AddressSet, Span};
-use crate::allocate::{Block, Holder, Tenure};
+use crate::allocate::{Block, ClaimState, Holder};
 use crate::config::Pool;
 use crate::network::Liveness;
 
@@ -206,7 +206,7 @@ impl Evidence<'_> {
         };
         let state = match block.tenure() {
             _ if block.damaged => BlockState::Damaged,
-            Some(Tenure::Returning(_)) => BlockState::Returning,
+            Some(ClaimState::Returning(_)) => BlockState::Returning,
             _ if open.is_empty() => BlockState::Draining,
             _ if self.is_claimed(block) == Some(false) => BlockState::Unclaimed,
             _ => BlockState::Active,

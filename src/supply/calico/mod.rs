@@ -19,11 +19,12 @@ use serde_json::Value;
 
 pub use release::{Handover, Tenant};
 
-use super::{Collected, Holding, Ledger, Listed, Outcome, Result, Wish};
+use super::{BlockRequest, Collected, Ledger, Listed, Outcome, OwnClaim, Result};
 use crate::address::AddressSet;
 use crate::allocate::ClaimRef;
-use crate::cluster::{Api, ApiError, Offer};
 use crate::config::Config;
+use crate::kube::{Api, ApiError};
+use crate::supply::Offer;
 use affinity::{Affinity, State};
 use block::{IpamBlock, Owner};
 use pools::Limits;
@@ -84,7 +85,7 @@ impl Ledger for Calico<'_> {
         pools::offer(self.api, &self.owner.node, namespaces).map(Some)
     }
 
-    fn holdings(&self, _known: &[&str]) -> Result<Vec<Holding>> {
+    fn holdings(&self, _known: &[&str]) -> Result<Vec<OwnClaim>> {
         let mut holdings = Vec::new();
         for affinity in Affinity::of_node(self.api, &self.owner.node)? {
             let block = BLOCK
@@ -100,16 +101,16 @@ impl Ledger for Calico<'_> {
                 && block.pin(&self.owner).is_some()
                 && block.node_gone_for(&self.owner).is_none()
                 && self.free(&block)?.is_empty();
-            holdings.push(Holding { claim, sound });
+            holdings.push(OwnClaim { claim, sound });
         }
         Ok(holdings)
     }
 
-    fn claim(&self, wish: &Wish) -> Result<Outcome> {
+    fn claim(&self, request: &BlockRequest) -> Result<Outcome> {
         let mut start = xxhash_rust::xxh64::xxh64(self.owner.node.as_bytes(), 0);
-        retrying(self.api, || match wish.containing {
-            Some(address) => self.claim_address(wish, address),
-            None => self.claim_any(wish, std::mem::replace(&mut start, fastrand::u64(..))),
+        retrying(self.api, || match request.containing {
+            Some(address) => self.claim_address(request, address),
+            None => self.claim_any(request, std::mem::replace(&mut start, fastrand::u64(..))),
         })
     }
 

@@ -10,7 +10,7 @@ use super::pools::{IpPool, Limits, node_labels};
 use super::records::BLOCK;
 use crate::address::{Address, AddressSet, Family, Span};
 use crate::allocate::whole_block;
-use crate::ledger::{Outcome, Result, Wish};
+use crate::supply::{BlockRequest, Outcome, Result};
 
 type Blocks = [(IpNet, Option<IpamBlock>)];
 
@@ -20,21 +20,21 @@ fn denied(why: impl Into<String>) -> Result<Outcome> {
 
 impl Calico<'_> {
     /// `start` says where in the pool to look for a new block, so that nodes seldom collide.
-    pub(super) fn claim_any(&self, wish: &Wish, start: u64) -> Result<Outcome> {
-        let (mut blocks, eligible) = (self.blocks()?, &wish.pool.eligible);
-        if let Some(block) = self.block_with_room(&mut blocks, wish, eligible)? {
+    pub(super) fn claim_any(&self, request: &BlockRequest, start: u64) -> Result<Outcome> {
+        let (mut blocks, eligible) = (self.blocks()?, &request.pool.eligible);
+        if let Some(block) = self.block_with_room(&mut blocks, request, eligible)? {
             return self.take(block, eligible, true);
         }
         let pools = IpPool::list(self.api)?;
-        let peers = self.peers(wish.pool.cidr, &pools)?;
-        let others = peers.minus(&AddressSet::of(wish.pool.cidr));
-        if let Some(block) = self.block_with_room(&mut blocks, wish, &others)? {
+        let peers = self.peers(request.pool.cidr, &pools)?;
+        let others = peers.minus(&AddressSet::of(request.pool.cidr));
+        if let Some(block) = self.block_with_room(&mut blocks, request, &others)? {
             return self.take(block, &others, true);
         }
-        let taken = wish
+        let taken = request
             .local
             .union(&blocks.iter().map(|(cidr, _)| *cidr).collect());
-        let size = wish.pool.block_size;
+        let size = request.pool.block_size;
 
         // An affinity without a block is a claim cut short, or one that an administrator made.
         let mut promised = None;
@@ -74,22 +74,26 @@ impl Calico<'_> {
                 ));
             }
         }
-        self.claim_new(wish, cidr, &pools)
+        self.claim_new(request, cidr, &pools)
     }
 
-    pub(super) fn claim_address(&self, wish: &Wish, address: Address) -> Result<Outcome> {
-        let cidr = address.block(wish.pool.block_size);
+    pub(super) fn claim_address(
+        &self,
+        request: &BlockRequest,
+        address: Address,
+    ) -> Result<Outcome> {
+        let cidr = address.block(request.pool.block_size);
         let Some(block) = self.read(cidr)? else {
             return match self.obstacle(cidr)? {
                 Some(why) => denied(why),
                 // As in calico-ipam, the IPAMConfig does not bind a request for an address.
-                None => self.claim_new(wish, cidr, &IpPool::list(self.api)?),
+                None => self.claim_new(request, cidr, &IpPool::list(self.api)?),
             };
         };
         if !self.is_routed_here(&block) {
             return denied(elsewhere(&block));
         }
-        if !wish.may_add_block && !wish.local.overlaps(cidr) {
+        if !request.may_add_block && !request.local.overlaps(cidr) {
             return denied(AT_OWN_LIMIT);
         }
         if !self
@@ -124,20 +128,20 @@ impl Calico<'_> {
         }
     }
 
-    fn claim_new(&self, wish: &Wish, cidr: IpNet, pools: &[IpPool]) -> Result<Outcome> {
-        if !wish.may_add_block {
+    fn claim_new(&self, request: &BlockRequest, cidr: IpNet, pools: &[IpPool]) -> Result<Outcome> {
+        if !request.may_add_block {
             return denied(AT_OWN_LIMIT);
         }
-        // The wish rests on the kept copy, and a block of yesterday's size could overlap another.
+        // The request rests on the kept copy, and a block of yesterday's size could overlap another.
         if !pools
             .iter()
             .any(|pool| pool.serves_pods() && pool.has_block(cidr))
         {
             return denied("its IPPool has just been changed or disabled");
         }
-        let wanted = wish
+        let wanted = request
             .containing
-            .map_or_else(|| wish.pool.eligible.clone(), AddressSet::of);
+            .map_or_else(|| request.pool.eligible.clone(), AddressSet::of);
         self.take(IpamBlock::draft(cidr), &wanted, true)
     }
 
@@ -145,7 +149,7 @@ impl Calico<'_> {
     fn block_with_room(
         &self,
         blocks: &mut Blocks,
-        wish: &Wish,
+        request: &BlockRequest,
         wanted: &AddressSet,
     ) -> Result<Option<IpamBlock>> {
         for (cidr, slot) in blocks {
@@ -155,9 +159,9 @@ impl Calico<'_> {
             else {
                 continue;
             };
-            let room = match wish.local.overlaps(*cidr) {
+            let room = match request.local.overlaps(*cidr) {
                 true => self.free(block)?,
-                false if !wish.may_add_block => continue,
+                false if !request.may_add_block => continue,
                 // Marks without a file are left by a call that was killed between the two.
                 false => self.free(block)?.union(&block.marked(&self.owner)),
             };

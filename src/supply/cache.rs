@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{AddressSet, Family};
 use crate::allocate::{ClaimRef, Moment};
-use crate::config::{PoolOptions, Wishes};
+use crate::config::{PoolOptions, PoolSelection};
 use crate::store::{self, replace_file};
 
 const FRESH_FOR: Duration = Duration::from_secs(30);
@@ -38,9 +38,9 @@ pub struct Offer {
 impl Offer {
     /// As in calico-ipam, a pod that names its pool or address is not bound by the pool's choice of
     /// namespaces, and may have an address that the ledger keeps back: that is what it is kept for.
-    pub fn open_to(&mut self, wishes: &Wishes, requested: &AddressSet) {
+    pub fn open_to(&mut self, selection: &PoolSelection, requested: &AddressSet) {
         for (cidr, options) in &mut self.pools {
-            let mut named = wishes.of(Family::of(*cidr)).pools.iter();
+            let mut named = selection.of(Family::of(*cidr)).pools.iter();
             if requested.overlaps(*cidr) || named.any(|word| options.is_called(*cidr, word)) {
                 options.namespaces = None;
                 options.exclude = options.exclude.minus(requested).into();
@@ -51,7 +51,7 @@ impl Offer {
 
 /// Only a cache: one that cannot be read, in this release or another, is asked for again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub struct ClusterCache {
     /// Whom it was learnt from; another ledger or kubeconfig makes it void.
     pub source: String,
     pub asked: Moment,
@@ -66,9 +66,9 @@ pub struct Kept {
     pub full: Vec<(IpNet, Moment, String)>,
 }
 
-impl Kept {
-    pub fn new(source: String, asked: Moment) -> Kept {
-        Kept {
+impl ClusterCache {
+    pub fn new(source: String, asked: Moment) -> ClusterCache {
+        ClusterCache {
             source,
             asked,
             unanswered: None,
@@ -81,8 +81,8 @@ impl Kept {
         }
     }
 
-    pub fn read(path: &Path, source: &str) -> Option<Kept> {
-        let kept: Kept = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+    pub fn read(path: &Path, source: &str) -> Option<ClusterCache> {
+        let kept: ClusterCache = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
         (kept.source == source).then_some(kept)
     }
 

@@ -9,8 +9,8 @@ use sha3::{Digest, Sha3_256};
 
 use super::records::{AFFINITY, cidr_of, is_deleted, name_of, set, text};
 use crate::address::Family;
-use crate::cluster::Api;
-use crate::ledger::Result;
+use crate::kube::Api;
+use crate::supply::Result;
 
 const HOST_LABEL: &str = "projectcalico.org/hostname-hash";
 const TYPE_LABEL: &str = "projectcalico.org/affinity-type";

@@ -12,15 +12,15 @@ use crate::config::Locator;
 
 /// What a call has to tell: lines for `logFile`, and warnings for standard error. Both are written
 /// when it is dropped, so that no lock is held while a slow reader is waited for.
-pub struct Journal {
+pub struct Log {
     locator: Locator,
     lines: RefCell<String>,
     warnings: RefCell<String>,
 }
 
-impl Journal {
-    pub fn new(locator: &Locator) -> Journal {
-        Journal {
+impl Log {
+    pub fn new(locator: &Locator) -> Log {
+        Log {
             locator: locator.clone(),
             lines: RefCell::default(),
             warnings: RefCell::default(),
@@ -28,7 +28,7 @@ impl Journal {
     }
 
     /// `facts` is an object, built only if there is a log.
-    pub fn log(&self, event: &str, facts: impl FnOnce() -> Value) {
+    pub fn event(&self, event: &str, facts: impl FnOnce() -> Value) {
         if self.locator.log_file.is_some() {
             let mut line = facts();
             let time =
@@ -43,11 +43,11 @@ impl Journal {
     pub fn warn(&self, warning: impl Display) {
         let warning = warning.to_string();
         *self.warnings.borrow_mut() += &format!("block-ipam: warning: {}\n", printable(&warning));
-        self.log("warning", || json!({ "msg": warning }));
+        self.event("warning", || json!({ "msg": warning }));
     }
 }
 
-impl Drop for Journal {
+impl Drop for Log {
     fn drop(&mut self) {
         let lines = self.lines.take();
         if let Some(path) = self.locator.log_file.clone().filter(|_| !lines.is_empty()) {

@@ -4,6 +4,7 @@
 //! lock and needs only arithmetic ([`file`]). The others live in the cluster, are never called
 //! under that lock, and share the [`Ledger`] trait.
 
+mod cache;
 pub mod calico;
 pub mod file;
 pub mod kubernetes;
@@ -15,13 +16,14 @@ use serde::Serialize;
 
 use crate::address::{Address, AddressSet};
 use crate::allocate::ClaimRef;
-use crate::cluster::{Api, ApiError, Claim, Offer};
 use crate::config::{Config, Pool, Source};
+use crate::kube::{Api, ApiError};
+pub use cache::{Claim, ClusterCache, Offer};
 
 pub type Result<T> = std::result::Result<T, ApiError>;
 
 /// The block that a node would like.
-pub struct Wish {
+pub struct BlockRequest {
     pub pool: Pool,
     /// An address that it must hold.
     pub containing: Option<Address>,
@@ -38,7 +40,7 @@ pub enum Outcome {
 }
 
 /// One of the node's claims as the ledger lists it.
-pub struct Holding {
+pub struct OwnClaim {
     pub claim: Claim,
     /// If not, it needs [`Ledger::confirm`] before it is used.
     pub sound: bool,
@@ -100,10 +102,10 @@ pub trait Ledger {
     }
 
     /// This node's claims. `known` are the UIDs in its block files.
-    fn holdings(&self, known: &[&str]) -> Result<Vec<Holding>>;
+    fn holdings(&self, known: &[&str]) -> Result<Vec<OwnClaim>>;
 
     /// More addresses for this node.
-    fn claim(&self, wish: &Wish) -> Result<Outcome>;
+    fn claim(&self, request: &BlockRequest) -> Result<Outcome>;
 
     /// Makes sure of a block that the node has a file for, in which it holds `leased`: adopts its
     /// own claim again, or makes a new one. Either way the claim's version changes, which voids any

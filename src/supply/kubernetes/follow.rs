@@ -7,9 +7,9 @@ use std::time::Duration;
 use kube::core::WatchEvent;
 
 use super::claims::{self, BlockClaim, CLAIMS, Freshness};
-use crate::cluster::{Api, ApiError, List};
 use crate::config::Access;
-use crate::ledger::Result;
+use crate::kube::{Api, ApiError, List};
+use crate::supply::Result;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

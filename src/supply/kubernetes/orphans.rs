@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::claims::{self, BlockClaim, Freshness};
 use crate::address::Span;
-use crate::cluster::{Api, ApiError, Node};
 use crate::host;
-use crate::ledger::{Action, Collected, Listed, Result};
+use crate::kube::{Api, ApiError, Node};
+use crate::supply::{Action, Collected, Listed, Result};
 
 /// Each Node's machine ID, by name.
 struct Machines(BTreeMap<String, String>);

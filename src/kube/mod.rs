@@ -2,9 +2,7 @@
 
 mod api;
 mod connect;
-mod kept;
 mod node;
 
 pub use api::{Api, ApiError, List, Meta};
-pub use kept::{Claim, Kept, Offer};
 pub use node::{Node, report_exhaustion};

@@ -17,12 +17,13 @@ use ipnet::IpNet;
 pub use claims::{BlockClaim, Spec};
 pub use follow::{Change, all_claims, follow};
 
-use super::{Collected, Holding, Ledger, Listed, Outcome, Result, Wish};
+use super::{BlockRequest, Collected, Ledger, Listed, Outcome, OwnClaim, Result};
 use crate::address::{Address, AddressSet, Family};
 use crate::allocate::{ClaimRef, fitted_block};
-use crate::cluster::{Api, ApiError, Claim, List, Node};
 use crate::config::Config;
 use crate::host;
+use crate::kube::{Api, ApiError, List, Node};
+use crate::supply::Claim;
 use claims::{CLAIMS, Freshness, region};
 use search::{Search, Step};
 
@@ -168,8 +169,8 @@ impl<'a> Kubernetes<'a> {
         }
     }
 
-    fn claim_any(&self, wish: &Wish) -> Result<Outcome> {
-        let (mut search, mut lost) = (Search::new(wish), 0);
+    fn claim_any(&self, request: &BlockRequest) -> Result<Outcome> {
+        let (mut search, mut lost) = (Search::new(request), 0);
         loop {
             let region = match search.next(fastrand::u128(..)) {
                 Step::GiveUp => return Ok(Outcome::Denied("every block of it is claimed".into())),
@@ -191,7 +192,7 @@ impl<'a> Kubernetes<'a> {
         }
     }
 
-    fn claim_around(&self, address: Address, wish: &Wish) -> Result<Outcome> {
+    fn claim_around(&self, address: Address, request: &BlockRequest) -> Result<Outcome> {
         let mut lost = 0;
         loop {
             let List {
@@ -201,10 +202,10 @@ impl<'a> Kubernetes<'a> {
             if let Some(owner) = claims.iter().find(|claim| claim.overlaps(address)) {
                 return Ok(Outcome::Denied(owner.objection()));
             }
-            let taken = wish
+            let taken = request
                 .local
                 .union(&claims.iter().map(|claim| claim.spec.cidr).collect());
-            let Some(block) = fitted_block(address, &taken, wish.pool.block_size) else {
+            let Some(block) = fitted_block(address, &taken, request.pool.block_size) else {
                 return Ok(Outcome::Denied(
                     "it lies in a block that this node has set aside".into(),
                 ));
@@ -253,7 +254,7 @@ impl<'a> Kubernetes<'a> {
 }
 
 impl Ledger for Kubernetes<'_> {
-    fn holdings(&self, known: &[&str]) -> Result<Vec<Holding>> {
+    fn holdings(&self, known: &[&str]) -> Result<Vec<OwnClaim>> {
         self.known
             .replace(known.iter().map(|uid| uid.to_string()).collect());
         // With an older etcd a consistent list reads every claim in the cluster, so the cache is
@@ -271,7 +272,7 @@ impl Ledger for Kubernetes<'_> {
                 && claim.spec.machine_id == self.machine_id
                 && !addresses.is_empty()
                 && claim.spec.addresses == addresses;
-            Ok(Holding {
+            Ok(OwnClaim {
                 claim: granted(claim),
                 sound,
             })
@@ -279,13 +280,13 @@ impl Ledger for Kubernetes<'_> {
         claims.iter().map(holding).collect()
     }
 
-    fn claim(&self, wish: &Wish) -> Result<Outcome> {
-        match wish.containing {
-            _ if !wish.may_add_block => Ok(Outcome::Denied(
+    fn claim(&self, request: &BlockRequest) -> Result<Outcome> {
+        match request.containing {
+            _ if !request.may_add_block => Ok(Outcome::Denied(
                 "the node has reached maxBlocksPerNode".into(),
             )),
-            Some(address) => self.claim_around(address, wish),
-            None => self.claim_any(wish),
+            Some(address) => self.claim_around(address, request),
+            None => self.claim_any(request),
         }
     }
 

@@ -15,9 +15,9 @@ use super::pools::Limits;
 use super::records::{BLOCK, HANDLE, retrying, set, text};
 use crate::address::{Address, AddressSet};
 use crate::allocate::Pod;
-use crate::cluster::Node;
 use crate::host::timestamp;
-use crate::ledger::{Action, Collected, Result};
+use crate::kube::Node;
+use crate::supply::{Action, Collected, Result};
 
 /// A lease, as far as Calico's records can express it.
 pub struct Tenant {

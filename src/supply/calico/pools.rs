@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::records::{CONFIG, POOL, RESERVATION, cidr_of, items, text};
 use super::selector::{Labels, Selector};
 use crate::address::{AddressSet, Family, Span};
-use crate::cluster::{Api, ApiError, Node, Offer};
 use crate::config::{PoolOptions, checked_block_size, excerpt};
-use crate::ledger::Result;
+use crate::kube::{Api, ApiError, Node};
+use crate::supply::Offer;
+use crate::supply::Result;
 
 /// The IPAMConfig, or Calico's defaults where there is none.
 pub struct Limits {

@@ -8,27 +8,27 @@ use super::json::Json;
 use crate::address::{Address, Family};
 
 #[derive(Clone, Debug, Default)]
-pub struct Wishes {
-    v4: FamilyWishes,
-    v6: FamilyWishes,
+pub struct PoolSelection {
+    v4: FamilySelection,
+    v6: FamilySelection,
     /// From `args.cni.ips` and the `ips` capability.
     pub addresses: Vec<Address>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct FamilyWishes {
+pub struct FamilySelection {
     /// Unset: if the family is configured.
     pub assign: Option<bool>,
     /// Names or CIDRs, in order of preference. Empty: any.
     pub pools: Vec<String>,
 }
 
-impl Wishes {
-    pub fn of(&self, family: Family) -> &FamilyWishes {
+impl PoolSelection {
+    pub fn of(&self, family: Family) -> &FamilySelection {
         family.pick(&self.v4, &self.v6)
     }
 
-    pub(super) fn read(root: &Field, ipam: &Field) -> Result<Wishes> {
+    pub(super) fn read(root: &Field, ipam: &Field) -> Result<PoolSelection> {
         let lists = [
             root.get("args")
                 .and_then(|args| args.get("cni")?.get("ips")),
@@ -42,9 +42,9 @@ impl Wishes {
                 None => field.parse(word),
             })?);
         }
-        Ok(Wishes {
-            v4: FamilyWishes::read(ipam, "assign_ipv4", "ipv4_pools")?,
-            v6: FamilyWishes::read(ipam, "assign_ipv6", "ipv6_pools")?,
+        Ok(PoolSelection {
+            v4: FamilySelection::read(ipam, "assign_ipv4", "ipv4_pools")?,
+            v6: FamilySelection::read(ipam, "assign_ipv6", "ipv6_pools")?,
             addresses,
         })
     }
@@ -53,14 +53,14 @@ impl Wishes {
     pub(super) fn read_annotations(&mut self, root: &Field) -> Result<()> {
         let runtime = root.get("runtimeConfig");
         let annotations = runtime.and_then(|field| field.get("io.kubernetes.cri.pod-annotations"));
-        for (wishes, key) in [
+        for (selection, key) in [
             (&mut self.v4, "cni.projectcalico.org/ipv4pools"),
             (&mut self.v6, "cni.projectcalico.org/ipv6pools"),
         ] {
             if let Some(annotation) = annotations.as_ref().and_then(|all| all.get(key)) {
                 let pools = annotated_pools(&annotation)?;
                 if !pools.is_empty() {
-                    wishes.pools = pools;
+                    selection.pools = pools;
                 }
             }
         }
@@ -74,9 +74,9 @@ impl Wishes {
     }
 }
 
-impl FamilyWishes {
-    fn read(ipam: &Field, assign: &str, pools: &str) -> Result<FamilyWishes> {
-        Ok(FamilyWishes {
+impl FamilySelection {
+    fn read(ipam: &Field, assign: &str, pools: &str) -> Result<FamilySelection> {
+        Ok(FamilySelection {
             assign: ipam.optional(assign, Field::boolean)?,
             pools: ipam.optional(pools, Field::strings)?.unwrap_or_default(),
         })

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{Address, Family, Span};
 use crate::allocate::ClaimRef;
-use crate::cluster::{Api, ApiError, List, Meta};
-use crate::ledger::Result;
+use crate::kube::{Api, ApiError, List, Meta};
+use crate::supply::Result;
 
 pub(super) const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
 const INSTALL: &str =

@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use super::claims::{BlockClaim, region};
 use crate::address::AddressSet;
 use crate::allocate::{next_block, whole_block};
-use crate::cluster::List;
-use crate::ledger::Wish;
+use crate::kube::List;
+use crate::supply::BlockRequest;
 
 const REGIONS_TRIED: usize = 6;
 
@@ -23,7 +23,7 @@ pub enum Step {
 }
 
 pub struct Search<'a> {
-    wish: &'a Wish,
+    request: &'a BlockRequest,
     /// The claimed blocks of each region that has been read.
     claimed: BTreeMap<IpNet, Vec<IpNet>>,
     unread: AddressSet,
@@ -32,12 +32,12 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(wish: &'a Wish) -> Search<'a> {
+    pub fn new(request: &'a BlockRequest) -> Search<'a> {
         Search {
-            wish,
+            request,
             claimed: BTreeMap::new(),
             versions: Default::default(),
-            unread: wish.pool.eligible.minus(&wish.local),
+            unread: request.pool.eligible.minus(&request.local),
         }
     }
 
@@ -70,7 +70,7 @@ impl<'a> Search<'a> {
 
     /// Choices follow `random`, so that nodes that start together seldom want the same block.
     pub fn next(&self, random: u128) -> Step {
-        let (pool, local) = (&self.wish.pool, &self.wish.local);
+        let (pool, local) = (&self.request.pool, &self.request.local);
         let taken = local.union(&self.claimed.values().flatten().copied().collect());
         let wanted = pool.eligible.minus(&self.unread);
         let Some(address) = self.unread.nth_wrapping(random) else {
