@@ -10,12 +10,16 @@
 //! |---|---|
 //! | `address` | address sets and arithmetic; no I/O |
 //! | `config` | the `ipam` section, parsed once into checked types; no I/O |
-//! | `allocate` | attachments, leases, blocks, choosing an address; no I/O |
-//! | `host` | the boot, the clock, namespaces, the survey, routes |
-//! | `store` | locks, block files, host-local's files, the log |
-//! | `cluster` | the API client and the kept copy |
-//! | `ledger` | who owns which block: `file`, `kubernetes`, `calico` |
-//! | `network` | joins all of the above into ADD, DEL, CHECK and GC |
+//! | `allocate` | leases and blocks, and every decision about them; no I/O |
+//! | `host` | the boot, the clock, namespaces, netlink |
+//! | `store` | locks, block files, host-local's files, caches and the log, changed in transactions |
+//! | `evidence` | the judge of whether an address is in use, and its witnesses |
+//! | `recovery` | brings the records in line with the host |
+//! | `kube` | the Kubernetes API client |
+//! | `supply` | where blocks come from: ranges, or the `file`, `kubernetes` or `calico` ledger |
+//! | `network` | ADD, DEL, CHECK, STATUS, GC and release |
+//! | `inspect` | reports, validation and planning |
+//! | `routes` | routes to other nodes' blocks, and their watcher |
 //! | `cni` | the environment and standard input in, a result or an error out |
 //! | `cli` | the operator's commands |
 //!
@@ -26,21 +30,19 @@ mod allocate;
 mod cli;
 mod cni;
 mod config;
-#[cfg(test)]
-mod fuzz;
+mod evidence;
 mod host;
+mod inspect;
 mod kube;
 mod network;
+mod recovery;
+mod routes;
 mod store;
 mod supply;
-
-use nix::sys::signal::{SigSet, Signal};
 
 /// Acts as the plugin if `CNI_COMMAND` is set and there are no arguments, else as the operator's
 /// tool. Returns the exit status.
 pub fn run() -> u8 {
-    // A closed pipe or socket is then an error like any other.
-    let _ = SigSet::from(Signal::SIGPIPE).thread_block();
     let called = std::env::var_os("CNI_COMMAND").is_some_and(|verb| !verb.is_empty());
     if called && std::env::args_os().len() <= 1 {
         cni::run()

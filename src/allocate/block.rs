@@ -17,6 +17,11 @@ impl BlockId {
     pub fn span(&self) -> Span {
         self.cidr.into()
     }
+
+    /// The place of `address` among the block's records.
+    pub fn offset_of(&self, address: Address) -> u16 {
+        address.offset_from(self.span().first) as u16
+    }
 }
 
 /// One incarnation of a claim in the cluster, at one version.
@@ -24,6 +29,24 @@ impl BlockId {
 pub struct ClaimRef {
     pub uid: String,
     pub version: String,
+}
+
+/// A node's right to a block, as a ledger in the cluster grants it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub cidr: IpNet,
+    pub reference: ClaimRef,
+    /// The part of the block that is ours to lease.
+    pub leasable: AddressSet,
+}
+
+impl Claim {
+    /// Whether the block's header names this very claim.
+    pub fn backs(&self, block: &Block) -> bool {
+        let is_this = |named: &ClaimRef| named.uid == self.reference.uid;
+        self.cidr == block.id.cidr
+            && matches!(block.claim_state(), Some(ClaimState::Claimed(named)) if is_this(named))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +61,7 @@ pub enum ClaimState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Header {
     pub ledger: String,
-    pub tenure: ClaimState,
+    pub claim: ClaimState,
 }
 
 /// An address that nobody holds.
@@ -50,9 +73,9 @@ pub struct Vacancy {
 }
 
 impl Vacancy {
-    pub fn of(record: &Record, offset: u16, boot: Boot, persistent: bool) -> Option<Vacancy> {
+    pub fn of(record: &Record, offset: u16, boot: Boot) -> Option<Vacancy> {
         let idle_since = match record {
-            _ if record.lease(boot, persistent).is_some() => return None,
+            _ if record.lease(boot).is_some() => return None,
             Record::Unused => None,
             Record::Released { at, .. } if at.boot == boot => Some(at.micros),
             _ => Some(0),
@@ -74,6 +97,15 @@ pub struct Block {
 }
 
 impl Block {
+    pub fn unreadable(id: &BlockId) -> Block {
+        Block {
+            id: id.clone(),
+            header: None,
+            vacancies: Vec::new(),
+            damaged: true,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.vacancies.len() as u128 == self.id.span().size()
     }
@@ -93,8 +125,8 @@ impl Block {
         AddressSet::of(self.id.cidr).minus(&vacant)
     }
 
-    pub fn tenure(&self) -> Option<&ClaimState> {
-        self.header.as_ref().map(|header| &header.tenure)
+    pub fn claim_state(&self) -> Option<&ClaimState> {
+        self.header.as_ref().map(|header| &header.claim)
     }
 
     pub fn is_of(&self, ledger: &str) -> bool {
@@ -103,7 +135,7 @@ impl Block {
             .is_some_and(|header| header.ledger == ledger)
     }
 
-    pub fn note(&mut self, offset: u16, vacancy: Option<Vacancy>) {
+    pub fn set_vacancy(&mut self, offset: u16, vacancy: Option<Vacancy>) {
         let at = self
             .vacancies
             .partition_point(|other| other.offset < offset);
@@ -112,4 +144,20 @@ impl Block {
             .partition_point(|other| other.offset <= offset);
         self.vacancies.splice(at..end, vacancy);
     }
+}
+
+/// Those of `blocks`, which are sorted, that overlap `span`.
+pub fn blocks_in(blocks: &[Block], span: impl Into<Span>) -> impl Iterator<Item = &Block> + Clone {
+    let span = span.into();
+    let earliest = span.first.block(span.first.family().largest_block()).addr();
+    let start = blocks.partition_point(|block| block.id.cidr.addr() < earliest);
+    blocks[start..]
+        .iter()
+        .take_while(move |block| block.id.cidr.addr() <= span.last.ip())
+        .filter(move |block| span.overlaps(block.id.cidr))
+}
+
+/// Every address that one of `blocks` holds a record for.
+pub fn covered_by(blocks: &[Block]) -> AddressSet {
+    blocks.iter().map(|block| block.id.cidr).collect()
 }

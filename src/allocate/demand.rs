@@ -1,5 +1,6 @@
 //! Works out which new addresses an ADD needs, and from which pools each may come.
 
+use super::refusal::{Refusal, unavailable};
 use crate::address::{Address, Family};
 use crate::config::{Layout, Pool, PoolSelection, excerpt};
 
@@ -10,25 +11,6 @@ pub struct Demand<'a> {
     /// In order of preference; never empty.
     pub pools: Vec<&'a Pool>,
     pub requested: Option<Address>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("requested address {address} is not available: {why}")]
-    Unavailable { address: Address, why: String },
-    #[error("{0}")]
-    BadChoice(String),
-    #[error(
-        "no {family} pool is open to {who}: each is disabled, kept for other namespaces or nodes, \
-         or used only on request; open one, or set \"assign_{key}\": false",
-        key = family.pick("ipv4", "ipv6")
-    )]
-    NoPool { family: Family, who: String },
-}
-
-fn unavailable(address: Address, why: impl Into<String>) -> Refusal {
-    let why = why.into();
-    Refusal::Unavailable { address, why }
 }
 
 /// One demand for each set of the layout that the addresses `held` do not already serve. With
@@ -73,12 +55,10 @@ pub fn demands<'a>(
             });
         let mut asked = requested.iter().filter_map(|ip| Some((*ip, pool_of(ip)?)));
         let first = asked.next();
-        if let (Some((one, _)), Some((other, _))) =
-            (first, asked.find(|it| Some(it.0) != first.map(|it| it.0)))
+        if let Some((other, _)) = first
+            && let Some((address, _)) = asked.find(|(address, _)| *address != other)
         {
-            let why =
-                format!("{one} is requested too, and one pool or range set gives one address");
-            return Err(unavailable(other, why));
+            return Err(Refusal::TwoFromOneSet { address, other });
         }
         match (present, first) {
             (Some(present), Some((address, _))) if !held.contains(&address) => {
@@ -132,6 +112,11 @@ pub fn widest_demands<'a>(
             let who = "any pod".to_owned();
             return Err(Refusal::NoPool { family, who });
         }
+        if pools.iter().all(|pool| pool.eligible.is_empty()) {
+            return Err(Refusal::BadChoice(format!(
+                "every {family} address is reserved or excluded"
+            )));
+        }
         demands.push(Demand {
             set,
             pools,
@@ -141,7 +126,7 @@ pub fn widest_demands<'a>(
     Ok(demands)
 }
 
-/// Refuses selection for a family that has no pool.
+/// Refuses to assign a family that has no pool.
 pub fn check_families(
     layout: &Layout,
     selection: &PoolSelection,

@@ -24,6 +24,19 @@ impl Moment {
         (self.boot == now.boot).then(|| Duration::from_micros(micros))
     }
 
+    /// The moment `age` before this one, or the boot if that is later.
+    pub fn earlier_by(self, age: Duration) -> Moment {
+        let age = u64::try_from(age.as_micros()).unwrap_or(u64::MAX);
+        Moment {
+            boot: self.boot,
+            micros: self.micros.saturating_sub(age),
+        }
+    }
+
+    pub fn uptime(self) -> Duration {
+        Duration::from_micros(self.micros)
+    }
+
     pub fn is_within(self, limit: Duration, now: Moment) -> bool {
         self.age(now).is_some_and(|age| age < limit)
     }
@@ -55,13 +68,43 @@ impl fmt::Display for Attachment {
     }
 }
 
-/// A mounted network namespace, as ADD saw it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Netns {
-    pub path: PathBuf,
-    pub inode: u64,
-    /// The mount namespace in which `path` meant this.
-    pub seen_from: u64,
+/// What is known of a holder's network namespace (netns), by which its end can later be proved.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NetnsRef {
+    pub id: Option<NetnsId>,
+    pub path: Option<PathBuf>,
+    pub inode: Option<u64>,
+    /// Where `path` meant this netns: the inode of a mount namespace or, in leases of the first
+    /// release, the ID of its root mount. Recorded only if there is no `id`.
+    pub mount_namespace: Option<u64>,
+}
+
+/// The number by which one netns, the host's, knows another. The kernel drops it exactly when
+/// that other netns ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetnsId {
+    pub number: i32,
+    /// Identifies the netns in which `number` has this meaning.
+    pub host: u64,
+    /// An interface of the netns, to tell it from a later one that gets the same number.
+    pub interface: Option<Interface>,
+}
+
+impl NetnsId {
+    /// We choose numbers at random from here up. The kernel counts from 0, and reuses its own.
+    pub const FIRST_CHOSEN: i32 = 1 << 20;
+
+    pub fn may_be_reused(self) -> bool {
+        self.number < NetnsId::FIRST_CHOSEN
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub index: u32,
+    /// The index of a veth's other end, which the host does not give out twice; else 0, or the
+    /// parent's index.
+    pub peer: u32,
 }
 
 /// Information for people, never a key. Unknown fields are empty.
@@ -75,9 +118,9 @@ pub struct Pod {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Holder {
     Attachment(Attachment),
-    /// No record says whose it is, but it was seen in use. Held until the survey shows otherwise.
+    /// No record says whose it is, but it was seen in use. Held until nothing uses it.
     Found,
-    /// Its record was lost and nothing could vouch for it. Held until a reboot or `release`.
+    /// Its record was lost, and nothing could show that it is unused. Held until something can.
     SetAside,
 }
 
@@ -96,7 +139,7 @@ pub struct Lease {
     /// The prefix length and gateway that ADD returned, for when the pool is no longer configured.
     pub prefix: Option<u8>,
     pub gateway: Option<Address>,
-    pub netns: Option<Netns>,
+    pub netns: NetnsRef,
     pub pod: Pod,
 }
 
@@ -108,9 +151,20 @@ impl Lease {
             persistent,
             prefix: None,
             gateway: None,
-            netns: None,
+            netns: NetnsRef::default(),
             pod: Pod::default(),
         }
+    }
+
+    /// Whether it lasts through a reboot and the end of its netns. A `Found` lease never does,
+    /// whatever its record says, because no DEL can name it.
+    pub fn is_persistent(&self) -> bool {
+        self.persistent && self.holder != Holder::Found
+    }
+
+    /// Whether it was taken over from a file of host-local's, with no netns seen to use it.
+    pub fn is_unproven(&self) -> bool {
+        self.attachment().is_some() && self.prefix.is_none() && self.netns == NetnsRef::default()
     }
 
     pub fn attachment(&self) -> Option<&Attachment> {
@@ -147,10 +201,10 @@ pub enum Record {
 }
 
 impl Record {
-    /// The lease, unless a reboot has ended it. In a `persistent` network none does.
-    pub fn lease(&self, boot: Boot, persistent: bool) -> Option<&Lease> {
+    /// The lease, unless a reboot has ended it.
+    pub fn lease(&self, boot: Boot) -> Option<&Lease> {
         match self {
-            Record::Leased(lease) if persistent || lease.persistent || lease.since.boot == boot => {
+            Record::Leased(lease) if lease.is_persistent() || lease.since.boot == boot => {
                 Some(lease)
             }
             _ => None,

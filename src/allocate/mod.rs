@@ -1,14 +1,34 @@
-//! Attachments, leases and blocks, and the choices made among them. No I/O: time and what is
-//! alive are arguments.
+//! Leases and blocks, and every decision about them. No I/O: the time, the files and what is in
+//! use are arguments, so each decision has a table of cases as its test.
 
 mod block;
 mod carve;
-mod choose;
 mod demand;
+#[cfg(test)]
+mod examples;
+mod free;
 mod lease;
+mod lease_file;
+mod next_step;
+mod reconcile;
+mod recover;
+mod refusal;
+mod resolved;
+mod verdict;
 
-pub use block::{Block, BlockId, ClaimRef, ClaimState, Header, Vacancy};
+pub use block::{
+    Block, BlockId, Claim, ClaimRef, ClaimState, Header, Vacancy, blocks_in, covered_by,
+};
 pub use carve::{fitted_block, next_block, whole_block};
-pub use choose::FreeAddresses;
-pub use demand::{Demand, Refusal, check_families, demands, widest_demands};
-pub use lease::{Attachment, Boot, Holder, Lease, Moment, Netns, Pod, Record};
+pub use demand::{Demand, check_families, demands, widest_demands};
+pub use free::spare_blocks;
+pub use lease::{
+    Attachment, Boot, Holder, Interface, Lease, Moment, NetnsId, NetnsRef, Pod, Record,
+};
+pub use lease_file::{FileAction, LeaseFile, SETTLING_TIME, file_action};
+pub use next_step::{Attempt, Step, Tried};
+pub use reconcile::{Action, History, Origin, OwnClaim, reconcile};
+pub use recover::{Roster, Unrecorded, placeholder};
+pub use refusal::Refusal;
+pub use resolved::{BlockRequest, ClusterView, Grow, Ownership, Policy, ResolvedNetwork, Supply};
+pub use verdict::{Cause, User, Vantage, Verdict};

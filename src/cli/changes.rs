@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
-use super::output::{PLAIN, Page, TITLE, counted};
-use crate::network::{Changes, Network};
+use super::output::{PLAIN, Page, TITLE, warn};
+use crate::inspect::counted;
+use crate::network::Changes;
+use crate::supply::Network;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -16,7 +18,10 @@ pub struct Changed {
 
 impl Changed {
     pub fn new(network: &Network, dry_run: bool, changes: Changes) -> Changed {
-        let name = network.config.locator.name.clone();
+        let name = network.name().to_owned();
+        for warning in &changes.warnings {
+            warn(format_args!("network {name}: {warning}"));
+        }
         Changed {
             name,
             dry_run,
@@ -29,6 +34,7 @@ impl Changed {
             freed,
             returned,
             repaired,
+            ..
         } = &changed.changes;
         let verb = |done, planned| if changed.dry_run { planned } else { done };
         let deeds = [

@@ -1,15 +1,16 @@
 use serde::Serialize;
 
 use super::configs::{Configs, Credentials};
-use super::output::{BAD, GOOD, Output, PLAIN, Page, counted};
+use super::output::{BAD, GOOD, Output, PLAIN, Page, warn};
 use super::{Result, Status};
-use crate::network::report::{Finding, Report};
+use crate::inspect::report::{Depth, Finding, Report};
+use crate::inspect::{counted, overlaps};
 
 /// Audit the state and the ledger
 ///
-/// Looks for damage, missing blocks, overlap, dead leases, addresses set aside, and leases outside
-/// the configuration or the node's claims. Takes no lock and changes nothing. Exits with 1 if it
-/// finds any.
+/// Looks for damage, missing blocks, overlap, dead leases, addresses set aside or in use without a
+/// lease, and leases outside the configuration or the node's claims. Takes no lock and changes
+/// nothing. Exits with 1 if it finds any. What it cannot see from where it runs is a warning.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   block-ipam check
@@ -37,12 +38,18 @@ struct Audit {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let reports = args
-        .configs
-        .networks()
-        .with(&args.credentials)
-        .reports(Report::take);
-    let whole = reports.is_whole();
+    let networks = args.configs.networks().with(&args.credentials);
+    let mut reports = networks.reports(Depth::Audit);
+    let (whole, all) = (reports.is_whole(), &mut reports.items);
+    for index in 0..all.len() {
+        let mut warnings = overlaps(&all[index].extent, all.iter().map(|it| &it.extent));
+        let report = &mut all[index];
+        warnings.append(&mut report.blind_spots);
+        for warning in &warnings {
+            warn(format_args!("network {}: {warning}", report.name));
+        }
+        report.warnings.extend(warnings);
+    }
     let audits: Vec<_> = reports.items.into_iter().map(Audit::from).collect();
     args.output.networks(&audits, write)?;
     let clean = audits.iter().all(|audit| audit.findings.is_empty());

@@ -8,10 +8,11 @@ use super::Result;
 use super::output::{complain, warn};
 use crate::cni::Version;
 use crate::config::{Access, Config, Field, Json, Locator, MAX_BYTES};
+use crate::evidence::Caller;
 use crate::host::Doing;
-use crate::network::report::Report;
-use crate::network::{self, Network};
-use crate::store::{Log, Roster, Store};
+use crate::inspect::report::{Depth, Report};
+use crate::store::{Log, Store};
+use crate::supply::Network;
 
 const DEFAULT_FOLDER: &str = "/etc/cni/net.d";
 const EXTENSIONS: [&str; 3] = ["conf", "conflist", "json"];
@@ -31,7 +32,7 @@ pub struct Configs {
     network: Option<String>,
 }
 
-/// Not for commands that write a node's state, whose kept copy belongs to the network's own.
+/// Not for commands that write a node's state, whose cache belongs to the network's own.
 #[derive(clap::Args)]
 pub struct Credentials {
     /// Use these credentials in place of the network's own; a kubelet's may not list Nodes
@@ -43,6 +44,8 @@ pub struct Credentials {
 pub struct Loaded {
     pub file: PathBuf,
     pub config: Config,
+    /// In place of the network's own.
+    access: Option<Access>,
     /// Or why ADD would refuse it, which stops no command but `validate`.
     pub cni_version: std::result::Result<Version, String>,
 }
@@ -80,7 +83,7 @@ impl Gathered<Loaded> {
     pub fn with(mut self, credentials: &Credentials) -> Gathered<Loaded> {
         if let Some(path) = &credentials.kubeconfig {
             for loaded in &mut self.items {
-                loaded.config.access = Some(Access::kubeconfig(path.clone()));
+                loaded.access = Some(Access::kubeconfig(path.clone()));
             }
         }
         self
@@ -95,11 +98,11 @@ impl Gathered<Loaded> {
     }
 
     /// A report of each network. Looking changes nothing, so it adds nothing to `logFile` either.
-    pub fn reports(mut self, take: fn(&Network) -> network::Result<Report>) -> Gathered<Report> {
+    pub fn reports(mut self, depth: Depth) -> Gathered<Report> {
         for loaded in &mut self.items {
             loaded.config.locator.log_file = None;
         }
-        let reports = self.visit(|network| Ok(take(network)?));
+        let reports = self.visit(|network| Ok(Report::take(network, depth)?));
         reports
             .items
             .iter()
@@ -117,7 +120,11 @@ impl Gathered<Loaded> {
 impl Loaded {
     pub fn open<T>(&self, work: impl FnOnce(&Network) -> Result<T>) -> Result<T> {
         let log = Log::new(&self.config.locator);
-        work(&Network::open(&self.config, &log)?)
+        let mut network = Network::open(&self.config, &log, Caller::Operator)?;
+        if let Some(access) = &self.access {
+            network.use_access(access);
+        }
+        work(&network)
     }
 }
 
@@ -295,9 +302,8 @@ fn is_ours(root: &Field, named: bool) -> bool {
 
 fn has_our_state(root: &Field) -> bool {
     Locator::read(root).is_ok_and(|locator| {
-        let store = Store::at(locator.folder());
-        matches!(Roster::read(&store), Ok(Some(_)))
-            || store.list().is_ok_and(|blocks| !blocks.is_empty())
+        let store = Store::at(&locator);
+        matches!(store.roster(), Ok(Some(_))) || store.list().is_ok_and(|blocks| !blocks.is_empty())
     })
 }
 
@@ -312,10 +318,11 @@ fn is_installed_as(name: &str) -> bool {
 }
 
 fn load(file: &Path, root: &Field) -> Result<Loaded> {
-    let config = Config::read(root)?;
+    let config = Config::read(root, Locator::read(root)?)?;
     Ok(Loaded {
         file: file.to_owned(),
         cni_version: Version::of_add(root, &config).map_err(|error| error.to_string()),
+        access: None,
         config,
     })
 }

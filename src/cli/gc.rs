@@ -4,8 +4,10 @@ use serde::Serialize;
 
 use super::changes::Changed;
 use super::configs::{Configs, Credentials};
-use super::output::{Output, PLAIN, Page, TITLE, counted, warn};
-use super::{Result, Status};
+use super::output::{Output, PLAIN, Page, TITLE, warn};
+use super::{Result, Status, mode};
+use crate::inspect::counted;
+use crate::network;
 use crate::supply::Collected;
 
 /// How long a node that cannot reach the API goes on leasing from its blocks.
@@ -16,8 +18,8 @@ const API_TIME: Duration = Duration::from_secs(300);
 /// Free dead leases and spare blocks
 ///
 /// Frees the leases whose network namespace is provably gone, repairs damaged blocks, and returns
-/// spare blocks to the ledger. Run it as root in the container runtime's mount namespace: from any
-/// other, every lease counts as alive.
+/// spare blocks to the ledger. Run it as root in the host's network namespace. It warns of the
+/// leases that it cannot judge from where it runs.
 #[derive(clap::Args)]
 #[command(mut_arg("kubeconfig", |arg| arg.requires("nodes")), after_help = "Examples:
   block-ipam gc --dry-run
@@ -54,7 +56,7 @@ pub fn run(args: Args) -> Result<Status> {
         Ok(Changed::new(
             network,
             args.dry_run,
-            network.gc(args.dry_run)?,
+            network::gc(network, mode(args.dry_run))?,
         ))
     });
     args.output.networks(&done.items, Changed::write)?;
@@ -75,26 +77,25 @@ fn collect_nodes(args: Args) -> Result<Status> {
             "with a grace under 1h, a node that is cut off but running may still lease from a freed block",
         );
     }
-    let mut networks = args.configs.networks().with(&args.credentials);
-    networks
-        .items
-        .retain(|loaded| loaded.config.source.is_remote());
-    if networks.items.is_empty() && networks.is_whole() {
-        return Err("--nodes needs a network with the kubernetes or calico ledger".into());
-    }
-    let swept = networks.visit(|network| {
+    let networks = args.configs.networks().with(&args.credentials);
+    let visited = networks.visit(|network| {
+        let Some(ledger) = network.ledger() else {
+            return Ok(None);
+        };
         network.allow(API_TIME);
-        let ledger = network
-            .ledger()
-            .ok_or("the network has no ledger in the cluster")?;
-        Ok(Swept {
-            name: network.config.locator.name.clone(),
+        Ok(Some(Swept {
+            name: network.name().to_owned(),
             dry_run: args.dry_run,
             claims: ledger.collect_nodes(*args.grace, args.dry_run)?,
-        })
+        }))
     });
-    args.output.networks(&swept.items, write)?;
-    Ok(Status::fine_if(swept.is_whole()))
+    let whole = visited.is_whole();
+    let swept = Vec::from_iter(visited.items.into_iter().flatten());
+    if swept.is_empty() && whole {
+        return Err("--nodes needs a network with the kubernetes or calico ledger".into());
+    }
+    args.output.networks(&swept, write)?;
+    Ok(Status::fine_if(whole))
 }
 
 fn write(page: &mut Page, swept: &Swept) {
@@ -117,7 +118,7 @@ fn write(page: &mut Page, swept: &Swept) {
             [
                 claim.cidr.to_string(),
                 claim.node.clone(),
-                <&str>::from(claim.action).into(),
+                claim.action.to_string(),
             ],
         )
     });

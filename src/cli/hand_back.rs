@@ -1,9 +1,10 @@
 use serde::Serialize;
 
 use super::configs::Configs;
-use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, counted, or_dash};
-use super::{Result, Status};
-use crate::network::HandedBack;
+use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, or_dash};
+use super::{Result, Status, mode};
+use crate::inspect::counted;
+use crate::supply::calico::{HandedBack, hand_back};
 
 /// Give this node's leases to Calico, so that calico-ipam can carry on
 ///
@@ -38,8 +39,8 @@ struct Report {
 pub fn run(args: Args) -> Result<Status> {
     let dry_run = args.dry_run;
     let visited = args.configs.networks().visit(|network| {
-        let name = network.config.locator.name.clone();
-        Ok(network.hand_back(dry_run)?.map(|done| Report {
+        let name = network.name().to_owned();
+        Ok(hand_back(network, mode(dry_run))?.map(|done| Report {
             name,
             dry_run,
             done,

@@ -5,11 +5,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use strum::VariantArray;
+
 use super::configs::{Configs, Credentials};
 use super::output::print;
 use super::{Result, Status};
 use crate::host::Doing;
-use crate::network::report::{BlockState, Kind, LeaseState, PoolUsage, Report};
+use crate::inspect::report::{BlockState, Depth, Kind, LeaseState, PoolUsage, Report};
 
 /// Print metrics in Prometheus's text format
 ///
@@ -36,16 +38,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let take = if args.cluster {
-        Report::take
+    let depth = if args.cluster {
+        Depth::Cluster
     } else {
-        Report::take_local
+        Depth::Node
     };
     let reports = args
         .configs
         .networks()
         .with(&args.credentials)
-        .reports(take);
+        .reports(depth);
     let text = exposition(&reports.items, reports.failures);
     match &args.file {
         Some(path) => replace(path, &text)?,
@@ -99,14 +101,14 @@ fn exposition(reports: &[Report], failures: usize) -> String {
         "pool_claimed_addresses",
         "Addresses of the pool in any node's blocks.",
     );
-    for (report, pool) in pools().filter(|(report, _)| report.knows_all_claims()) {
+    for (report, pool) in pools().filter(|(report, _)| report.knows_all_claims) {
         out.pool_sample(report, pool, pool.claimed);
     }
     out.gauge("pool_disabled", "Whether the pool is closed to new leases.");
     pools().for_each(|(report, pool)| out.pool_sample(report, pool, pool.disabled.into()));
 
     out.gauge("blocks", "Blocks on this host, by state.");
-    let mut here = BlockState::ALL.to_vec();
+    let mut here = BlockState::VARIANTS.to_vec();
     here.retain(|state| *state != BlockState::Claimed);
     for report in reports {
         out.tally(
@@ -121,7 +123,7 @@ fn exposition(reports: &[Report], failures: usize) -> String {
         out.tally(
             report,
             "state",
-            LeaseState::ALL,
+            LeaseState::VARIANTS,
             report.leases.iter().map(|lease| lease.state),
         );
     }
@@ -130,7 +132,7 @@ fn exposition(reports: &[Report], failures: usize) -> String {
         out.tally(
             report,
             "kind",
-            Kind::ALL,
+            Kind::VARIANTS,
             report.findings.iter().map(|finding| finding.kind),
         );
     }
@@ -191,9 +193,10 @@ impl Exposition {
 
     /// Ranges may share a CIDR, so a pool that is only part of its CIDR goes by its range.
     fn pool_sample(&mut self, report: &Report, pool: &PoolUsage, value: u128) {
-        let name = match pool.range == pool.cidr.into() {
-            true => pool.cidr.to_string(),
-            false => pool.range.to_string(),
+        let name = if pool.range == pool.cidr.into() {
+            pool.cidr.to_string()
+        } else {
+            pool.range.to_string()
         };
         self.sample(&[("network", &report.name), ("pool", &name)], value);
     }

@@ -1,5 +1,6 @@
 //! The operator's tool: one file per command, each with its `Args` and its `run`.
 
+mod adopt;
 mod calico_flags;
 mod changes;
 mod check;
@@ -19,6 +20,8 @@ mod validate;
 
 use clap::{Parser, Subcommand};
 
+use crate::store::Mode;
+
 /// Errors end here as text for a person, so their types no longer matter.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -35,6 +38,10 @@ impl Status {
     fn fine_if(fine: bool) -> Status {
         if fine { Status::Fine } else { Status::Trouble }
     }
+}
+
+fn mode(dry_run: bool) -> Mode {
+    if dry_run { Mode::DryRun } else { Mode::Write }
 }
 
 /// Lease pod addresses from per-node blocks
@@ -62,6 +69,7 @@ enum Command {
     Check(check::Args),
     Gc(gc::Args),
     Release(release::Args),
+    Adopt(adopt::Args),
     HandBack(hand_back::Args),
     Metrics(metrics::Args),
     Routes(routes::Args),
@@ -79,6 +87,7 @@ impl Command {
             Command::Check(args) => check::run(args),
             Command::Gc(args) => gc::run(args),
             Command::Release(args) => release::run(args),
+            Command::Adopt(args) => adopt::run(args),
             Command::HandBack(args) => hand_back::run(args),
             Command::Metrics(args) => metrics::run(args),
             Command::Routes(args) => routes::run(args),
@@ -95,9 +104,10 @@ pub fn run() -> u8 {
         Ok(cli) => cli.command.run(),
         Err(message) => {
             let _ = message.print();
-            Ok(match message.use_stderr() {
-                true => Status::Usage,
-                false => Status::Fine,
+            Ok(if message.use_stderr() {
+                Status::Usage
+            } else {
+                Status::Fine
             })
         }
     });

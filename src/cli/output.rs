@@ -145,23 +145,6 @@ impl Page {
     }
 }
 
-/// A count for a table. Those of IPv6 run to 39 digits, which nobody reads.
-pub fn figure(count: u128) -> String {
-    match count {
-        ..10_000_000_000 => count.to_string(),
-        _ => format!("{:.1e}", count as f64),
-    }
-}
-
-/// "1 lease", "2 leases".
-pub fn counted(count: u128, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        figure(count),
-        if count == 1 { "" } else { "s" }
-    )
-}
-
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }

@@ -5,10 +5,11 @@ use clap::ArgGroup;
 use super::changes::Changed;
 use super::configs::{Configs, Gathered, Loaded};
 use super::output::Output;
-use super::{Result, Status};
+use super::{Result, Status, mode};
 use crate::address::Span;
 use crate::config::parse_cidr;
-use crate::network::{Target, report};
+use crate::inspect::report;
+use crate::network::{self, Target};
 
 /// As many digits as `docker ps` shows; fewer would let a slip name somebody else.
 const SHORTEST_PREFIX: usize = 12;
@@ -70,7 +71,7 @@ pub fn run(args: Args) -> Result<Status> {
             Ok(Changed::new(
                 network,
                 dry_run,
-                network.release(&target, args.force, dry_run)?,
+                network::release(network, &target, args.force, mode(dry_run))?,
             ))
         });
         done.items
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> Result<Status> {
         done
     };
 
-    // A rehearsal, so that a refusal in one network leaves the others as they were.
+    // A dry run first, so that a refusal in one network leaves the others as they were.
     let mut done = release(true);
     if !done.is_whole() {
         return Ok(Status::Trouble);

@@ -1,10 +1,11 @@
 use serde::Serialize;
 
 use super::configs::{Configs, Credentials};
-use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, figure, or_dash};
+use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, or_dash};
 use super::{Result, Status};
 use crate::address::Address;
-use crate::network::report::{BlockUsage, LeaseState, LeaseView, Report, Standing};
+use crate::inspect::figure;
+use crate::inspect::report::{BlockUsage, Depth, LeaseState, LeaseView, Report, Standing};
 
 /// Show how full each pool is, and who holds what
 ///
@@ -49,7 +50,7 @@ pub fn run(args: Args) -> Result<Status> {
         .configs
         .networks()
         .with(&args.credentials)
-        .reports(Report::take);
+        .reports(Depth::Cluster);
     let whole = reports.is_whole();
     let Some(address) = args.ip else {
         args.output

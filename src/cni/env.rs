@@ -2,15 +2,17 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use super::failure::Failure;
 use crate::address::Address;
 use crate::allocate::{Attachment, Pod};
 use crate::config::{IDENTIFIER_RULE, excerpt, is_identifier, parse_requested};
-use crate::host::Sighting;
+use crate::evidence::{Evidence, Sandbox};
 use crate::network::Request;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Verb {
     Add,
     Del,
@@ -22,29 +24,13 @@ pub enum Verb {
 
 impl Verb {
     pub fn from_env() -> Result<Verb, Failure> {
-        use Verb::{Add, Check, Del, Gc, Status, Version};
-        let given = text("CNI_COMMAND")?;
-        let verb = [Add, Del, Check, Gc, Status, Version]
-            .into_iter()
-            .find(|it| it.name() == given);
-        verb.ok_or_else(|| {
-            invalid(
-                "CNI_COMMAND",
-                &given,
-                "must be ADD, DEL, CHECK, GC, STATUS or VERSION",
-            )
-        })
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Verb::Add => "ADD",
-            Verb::Del => "DEL",
-            Verb::Check => "CHECK",
-            Verb::Gc => "GC",
-            Verb::Status => "STATUS",
-            Verb::Version => "VERSION",
-        }
+        let (given, rule) = (
+            text("CNI_COMMAND")?,
+            "must be ADD, DEL, CHECK, GC, STATUS or VERSION",
+        );
+        given
+            .parse()
+            .map_err(|_| invalid("CNI_COMMAND", &given, rule))
     }
 }
 
@@ -61,20 +47,35 @@ pub fn attachment() -> Result<Attachment, Failure> {
     Ok(Attachment { container, ifname })
 }
 
-pub fn request() -> Result<Request, Failure> {
-    let attachment = attachment()?;
-    let netns = Sighting::at(required("CNI_NETNS")?.as_ref());
-    let (pod, addresses) = parse_args(
-        &env::var_os("CNI_ARGS")
-            .unwrap_or_default()
-            .to_string_lossy(),
-    )?;
-    Ok(Request {
-        attachment,
-        netns,
-        pod,
-        addresses,
-    })
+/// What an ADD is called with.
+pub struct Arguments {
+    attachment: Attachment,
+    netns: PathBuf,
+    pod: Pod,
+    addresses: Vec<Address>,
+}
+
+impl Arguments {
+    pub fn read() -> Result<Arguments, Failure> {
+        let (attachment, netns) = (attachment()?, required("CNI_NETNS")?.into());
+        let args = env::var_os("CNI_ARGS").unwrap_or_default();
+        let (pod, addresses) = parse_args(&args.to_string_lossy())?;
+        Ok(Arguments {
+            attachment,
+            netns,
+            pod,
+            addresses,
+        })
+    }
+
+    pub fn into_request(self, evidence: &Evidence) -> Request {
+        Request {
+            sandbox: Sandbox::identify(evidence, &self.netns, &self.attachment.ifname),
+            attachment: self.attachment,
+            pod: self.pod,
+            addresses: self.addresses,
+        }
+    }
 }
 
 /// The pod and the requested addresses. Any other key is somebody else's.

@@ -8,9 +8,9 @@ use super::env::Verb;
 use super::version::Version;
 use crate::allocate::Refusal;
 use crate::config::ConfigError;
-use crate::kube::ApiError;
 use crate::network::Error;
 use crate::store::StoreError;
+use crate::supply::{self, LedgerError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -39,24 +39,16 @@ impl Failure {
             Failure::Network(error) => error,
         };
         match error {
-            Error::Config(ConfigError::Json(_) | ConfigError::TooLarge) => 6,
+            Error::Failed(supply::Error::Config(ConfigError::Json(_) | ConfigError::TooLarge)) => 6,
             _ if verb == Some(Verb::Status) => 50,
-            Error::Config(ConfigError::UnknownKey { .. }) => 2,
+            Error::Failed(error) => code_of_failure(error),
             Error::NetnsVanished(_) => 3,
-            Error::Store(StoreError::Io(_)) => 5,
-            Error::Config(ConfigError::Invalid { .. })
-            | Error::Store(StoreError::NodeName(_))
-            | Error::Api(ApiError::Access(_) | ApiError::Setup { .. })
-            | Error::Refused(Refusal::BadChoice(_))
-            | Error::FileLedgerInCluster => 7,
-            Error::Config(ConfigError::NoPodCidr { .. })
-            | Error::Store(StoreError::LockTimeout { .. } | StoreError::LockDeleted(_))
-            | Error::Api(ApiError::NoAnswer(_) | ApiError::Refused { .. }) => 11,
-            Error::Full { .. } | Error::Refused(Refusal::NoPool { .. }) => 100,
-            Error::Refused(Refusal::Unavailable { .. }) | Error::MayBeAlive { .. } => 101,
-            Error::Damaged { .. }
-            | Error::Unvouched(_)
-            | Error::Store(StoreError::NewerFormat { .. }) => 102,
+            Error::Refused(Refusal::BadChoice(_)) => 7,
+            Error::LeaseFileInTheWay(_) => 11,
+            Error::Refused(Refusal::Full { .. } | Refusal::NoPool { .. }) => 100,
+            Error::Refused(Refusal::Unavailable { .. } | Refusal::TwoFromOneSet { .. })
+            | Error::MayBeAlive { .. } => 101,
+            Error::Refused(Refusal::Damaged { .. }) => 102,
             Error::Mismatch(_) => 103,
         }
     }
@@ -69,18 +61,39 @@ impl Failure {
         let mut error =
             json!({ "cniVersion": version.name(), "code": self.code(verb), "msg": msg });
         match self {
-            Failure::Network(Error::Full { remedy, .. }) => {
+            Failure::Network(Error::Refused(Refusal::Full { remedy, .. })) => {
                 error["details"] = json!(format!(
                     "{remedy}; `block-ipam show --leases` lists the holders"
                 ));
             }
-            Failure::Network(Error::Damaged { .. }) => {
+            Failure::Network(Error::Refused(Refusal::Damaged { .. })) => {
                 error["details"] =
                     json!("run `block-ipam check`, then `block-ipam gc` to repair it");
             }
             _ => {}
         }
         format!("{error}\n")
+    }
+}
+
+fn code_of_failure(error: &supply::Error) -> u32 {
+    use supply::Error::{Config, Interrupted, Ledger, Store};
+    match error {
+        Config(ConfigError::UnknownKey { .. }) => 2,
+        Store(StoreError::Io(_)) => 5,
+        Config(ConfigError::Json(_) | ConfigError::TooLarge) => 6,
+        Config(
+            ConfigError::Invalid { .. } | ConfigError::SeveralOfAFamily(_) | ConfigError::Unsafe(_),
+        )
+        | Store(StoreError::NodeName(_))
+        | Ledger(LedgerError::Misconfigured(_) | LedgerError::NotInstalled(_)) => 7,
+        Config(ConfigError::NoPodCidr { .. })
+        | Store(StoreError::LockTimeout { .. } | StoreError::LockDeleted(_))
+        | Ledger(
+            LedgerError::Conflict(_) | LedgerError::Unavailable(_) | LedgerError::Refused(_),
+        )
+        | Interrupted(_) => 11,
+        Store(StoreError::NewerFormat { .. }) => 102,
     }
 }
 

@@ -6,21 +6,18 @@ mod result;
 mod version;
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::BorrowedFd;
 
-use rustix::stdio::{stdin, stdout};
 use serde_json::json;
 
 use crate::address::Address;
 use crate::allocate::Attachment;
 use crate::config::{Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_requested};
-use crate::network::{self, Network};
+use crate::evidence::Caller;
+use crate::network;
 use crate::store::Log;
+use crate::supply::Network;
 use env::Verb;
-#[cfg(test)]
-pub use env::parse_args;
 use failure::Failure;
 pub use version::Version;
 
@@ -34,16 +31,8 @@ pub fn run() -> u8 {
         Ok(output) => (output, 0),
         Err(failure) => (failure.render(call.verb, call.version), 1),
     };
-    if output.is_empty() {
-        return status;
-    }
-    let written = unbuffered(stdout()).and_then(|mut out| out.write_all(output.as_bytes()));
+    let written = io::stdout().write_all(output.as_bytes());
     written.map_or(1, |()| status)
-}
-
-/// The standard library's buffers for these streams would cost a call three page faults.
-fn unbuffered(stream: BorrowedFd) -> io::Result<File> {
-    stream.try_clone_to_owned().map(File::from)
 }
 
 /// As much as is known of the call, for the shape of an error.
@@ -59,9 +48,8 @@ impl Call {
             return Ok(result::versions());
         }
         let mut input = Vec::with_capacity(2048);
-        unbuffered(stdin())
-            .and_then(|stream| stream.take(MAX_BYTES as u64 + 1).read_to_end(&mut input))
-            .map_err(Failure::Stdin)?;
+        let mut stdin = io::stdin().take(MAX_BYTES as u64 + 1);
+        stdin.read_to_end(&mut input).map_err(Failure::Stdin)?;
         let json = Json::parse(&input)?;
         let root = Field::root(&json)?;
         match Version::read(&root, verb) {
@@ -77,7 +65,7 @@ impl Call {
             log.event("error", || {
                 let container = std::env::var("CNI_CONTAINERID").ok();
                 let (code, msg) = (failure.code(Some(verb)), failure.to_string());
-                json!({ "verb": verb.name(), "containerId": container, "code": code, "msg": msg })
+                json!({ "verb": verb.to_string(), "containerId": container, "code": code, "msg": msg })
             });
         }
         outcome
@@ -90,7 +78,7 @@ impl Call {
         locator: &Locator,
         log: &Log,
     ) -> Result<String, Failure> {
-        let config = Config::read(root);
+        let config = Config::read(root, locator.clone());
         match verb {
             Verb::Add => return self.add(&config?, log),
             Verb::Del => network::del(locator, config.ok().as_ref(), log, &env::attachment()?)?,
@@ -100,12 +88,14 @@ impl Call {
             }
             Verb::Check => {
                 let previous = previous_addresses(root)?;
-                Network::open(&config?, log)?.check(&env::attachment()?, previous.as_deref())?;
+                let config = config?;
+                let network = Network::open(&config, log, Caller::Runtime)?;
+                network::check(&network, &env::attachment()?, previous.as_deref())?;
             }
             Verb::Status => {
                 let config = config?;
                 result::Dns::read(&config)?;
-                Network::open(&config, log)?.status()?;
+                network::status(&Network::open(&config, log, Caller::Runtime)?)?;
             }
             Verb::Version => return Ok(result::versions()),
         }
@@ -113,11 +103,12 @@ impl Call {
     }
 
     fn add(&self, config: &Config, log: &Log) -> Result<String, Failure> {
-        let request = env::request()?;
+        let arguments = env::Arguments::read()?;
         config.warnings.iter().for_each(|warning| log.warn(warning));
         self.version.check_fits(config)?;
         let dns = result::Dns::read(config)?;
-        let grants = Network::open(config, log)?.add(&request)?;
+        let network = Network::open(config, log, Caller::Runtime)?;
+        let grants = network::add(&network, &arguments.into_request(&network.state.evidence))?;
         Ok(result::render(self.version, &grants, config, &dns))
     }
 }

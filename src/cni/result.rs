@@ -1,8 +1,5 @@
 //! A result, in the shape of each version of the specification.
 
-use std::fs::File;
-use std::io::Read;
-
 use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::json;
@@ -10,7 +7,7 @@ use serde_json::json;
 use super::version::Version;
 use crate::address::{Address, Family};
 use crate::config::{Config, Route};
-use crate::host::{Doing, IoError};
+use crate::host::{self, Doing, IoError};
 use crate::network::Grant;
 
 #[derive(Default, Serialize)]
@@ -32,12 +29,8 @@ impl Dns {
         let Some(path) = &config.resolv_conf else {
             return Ok(dns);
         };
-        let mut bytes = Vec::new();
-        let file = File::open(path).doing("read resolvConf", path)?;
-        file.take(1 << 20)
-            .read_to_end(&mut bytes)
-            .doing("read resolvConf", path)?;
-        for line in String::from_utf8_lossy(&bytes).lines() {
+        let text = host::read_text(path, 1 << 20).doing("read resolvConf", path)?;
+        for line in text.lines() {
             let mut words = line.split_whitespace().map(str::to_owned);
             match words.next().as_deref() {
                 Some("nameserver") => dns.nameservers.extend(words.next()),

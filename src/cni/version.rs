@@ -31,7 +31,6 @@ impl Version {
             Verb::Add | Verb::Del | Verb::Version => "0.1.0",
         };
         if version < since {
-            let verb = verb.name();
             return Err(Failure::Version(format!(
                 "{verb} needs {since} or later, not {version}"
             )));
@@ -48,10 +47,8 @@ impl Version {
 
     /// Fails if a result of this version has no room for what `config` gives.
     pub fn check_fits(self, config: &Config) -> Result<(), ConfigError> {
-        if !self.lists_addresses() && config.has_several_of_a_family() {
-            let problem =
-                format!("CNI version {self} does not support more than 1 address per family");
-            return Err(ConfigError::invalid("cniVersion", problem));
+        if !self.lists_addresses() && config.several_of_a_family {
+            return Err(ConfigError::SeveralOfAFamily(self.0));
         }
         Ok(())
     }

@@ -20,6 +20,11 @@ pub enum ConfigError {
         hint = family.pick(" (for IPv6 write usePodCidrIPv6)", "")
     )]
     NoPodCidr { node: String, family: Family },
+    #[error("CNI version {0} does not support more than 1 address per family")]
+    SeveralOfAFamily(&'static str),
+    /// As configured, the network would give out duplicates.
+    #[error("{0}")]
+    Unsafe(&'static str),
 }
 
 impl ConfigError {

@@ -250,7 +250,7 @@ impl Leniency {
     const MAX_WARNINGS: usize = 100;
 
     pub fn object(&mut self, error: ConfigError) -> Result<()> {
-        if !self.lenient || self.warnings.len() == Self::MAX_WARNINGS {
+        if !self.lenient || self.warnings.len() >= Self::MAX_WARNINGS {
             return Err(error);
         }
         self.warnings.push(format!("ignored: {error}"));

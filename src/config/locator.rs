@@ -4,7 +4,7 @@ use super::error::Result;
 use super::field::{Field, excerpt};
 
 const DEFAULT_DATA_DIR: &str = "/var/lib/cni/block-ipam";
-const HOST_LOCAL_DATA_DIR: &str = "/var/lib/cni/networks";
+pub const HOST_LOCAL_DATA_DIR: &str = "/var/lib/cni/networks";
 
 /// Where a network's state is: all that DEL needs, so reading it ignores the rest of `ipam`.
 #[derive(Clone, Debug)]

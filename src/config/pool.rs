@@ -64,6 +64,7 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// [`Layout::new`] completes `eligible` and `reserved`.
     fn new(cidr: IpNet, options: &PoolOptions, rules: &Rules) -> Result<Pool> {
         let invalid = |problem: String| Err(ConfigError::invalid(&options.origin, problem));
         let (family, whole) = (Family::of(cidr), Span::from(cidr));
@@ -100,9 +101,7 @@ impl Pool {
                 false => cidr.prefix_len(),
             },
             gateway: options.gateway.or(default_gateway),
-            eligible: AddressSet::of(range)
-                .minus(&options.exclude)
-                .minus(&rules.exclude),
+            eligible: AddressSet::default(),
             reserved: edges
                 .filter(|_| has_edges && !rules.allocate_reserved)
                 .chain(tunnel)
@@ -202,9 +201,14 @@ impl Layout {
         }
         // One pool's gateway may lie in another's range.
         let gateways: AddressSet = layout.pools().filter_map(|pool| pool.gateway).collect();
+        // Only now that the ranges are known to be disjoint does each exclusion cut just one.
         for pool in layout.sets.iter_mut().flatten() {
-            pool.reserved = AddressSet::of(pool.range).intersect(&pool.reserved.union(&gateways));
-            pool.eligible = pool.eligible.minus(&pool.reserved);
+            let range = AddressSet::of(pool.range);
+            pool.reserved = (range.intersect(&pool.reserved)).union(&range.intersect(&gateways));
+            pool.eligible = range
+                .minus(&pool.options.exclude)
+                .minus(&rules.exclude)
+                .minus(&pool.reserved);
         }
         Ok(layout)
     }
@@ -222,6 +226,22 @@ impl Layout {
     /// The pool whose range holds `address`.
     pub fn pool_of(&self, address: Address) -> Option<&Pool> {
         self.pools().find(|pool| pool.range.contains(address))
+    }
+
+    /// The number of the set whose ranges hold `address`.
+    pub fn set_of(&self, address: Address) -> Option<usize> {
+        let holds = |pool: &Pool| pool.range.contains(address);
+        self.sets.iter().position(|set| set.iter().any(holds))
+    }
+
+    /// Those of `addresses` that are in a range and not reserved, excluded or not.
+    pub fn leasable_of(&self, addresses: &AddressSet) -> AddressSet {
+        if addresses.is_empty() {
+            return AddressSet::default();
+        }
+        let ranges = self.pools().map(|pool| pool.range).collect();
+        let reserved = self.pools().flat_map(|it| it.reserved.spans()).collect();
+        addresses.intersect(&ranges).minus(&reserved)
     }
 
     /// The first enabled pool that could lease an address of `block`.

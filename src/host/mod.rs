@@ -1,19 +1,21 @@
-//! What the kernel says: the boot, the time, this host's name, and which namespaces are alive.
+//! What the kernel says: the boot, the time, this host's name, namespaces, addresses and routes.
 
+mod netlink;
 mod netns;
 pub mod routes;
-mod survey;
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use nix::fcntl::OFlag;
 use nix::time::{ClockId, clock_gettime};
 use xxhash_rust::xxh64::xxh64;
 
-pub use netns::{Sighting, is_unmounted};
-pub use survey::Survey;
+pub use netlink::{HostRoute, Netlink};
+pub use netns::{has_left, open_namespace, own_namespace};
 
 use crate::allocate::{Boot, Moment};
 use crate::config::NodeName;
@@ -52,6 +54,23 @@ pub fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// A file that the configuration names. One longer than `limit` is refused, and a pipe that
+/// nobody writes to is not waited for.
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    let mut options = OpenOptions::new();
+    options.read(true).custom_flags(OFlag::O_NONBLOCK.bits());
+    let mut bytes = Vec::new();
+    options
+        .open(path)?
+        .take(limit + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        let problem = format!("it is longer than the limit of {limit} bytes");
+        return Err(io::Error::other(problem));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 pub fn now() -> Result<Moment, IoError> {
     let mut id = [0; 64];
     let length = File::open(BOOT_ID).and_then(|mut file| file.read(&mut id));
@@ -79,7 +98,7 @@ pub fn node_name(source: &NodeName) -> Result<String, IoError> {
         return Ok(name.clone());
     }
     if let Some(path) = &source.file {
-        let name = if_exists(fs::read_to_string(path)).doing("read", path)?;
+        let name = if_exists(read_text(path, 4096)).doing("read", path)?;
         if let Some(name) = name
             .as_deref()
             .map(str::trim)

@@ -3,7 +3,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, ApiError, Meta};
-use crate::address::Address;
+use crate::address::{Address, Family};
 use crate::host;
 
 const NODES: &str = "/api/v1/nodes";
@@ -58,15 +58,13 @@ impl Node {
         self.spec.pod_cidrs.iter().map(IpNet::trunc).collect()
     }
 
-    pub fn internal_addresses(&self) -> Vec<Address> {
-        let internal = self
-            .status
-            .addresses
-            .iter()
-            .filter(|entry| entry.r#type == "InternalIP");
-        internal
-            .filter_map(|entry| entry.address.parse().ok())
-            .collect()
+    /// Its first internal address of each family, to which other nodes route its blocks.
+    pub fn next_hops(&self) -> Vec<Address> {
+        let addresses = self.status.addresses.iter();
+        let internal = addresses.filter(|entry| entry.r#type == "InternalIP");
+        let all: Vec<Address> = internal.filter_map(|it| it.address.parse().ok()).collect();
+        let first = |family| all.iter().copied().find(|it| it.family() == family);
+        Family::BOTH.into_iter().filter_map(first).collect()
     }
 
     pub fn machine_id(&self) -> &str {

@@ -1,24 +1,25 @@
-//! CHECK and STATUS.
+//! CHECK.
 
-use super::Network;
-use super::choose::{Chooser, Step, Tried};
-use super::cluster::ClusterSession;
 use super::error::{Error, Result};
 use crate::address::Address;
-use crate::allocate::{Attachment, Refusal, check_families, widest_demands};
+use crate::allocate::Attachment;
+use crate::store::{Mode, Scope};
+use crate::supply::Network;
 
-impl Network<'_> {
-    /// `previous` are the addresses of `prevResult`, which other plugins may have added to.
-    pub fn check(&self, caller: &Attachment, previous: Option<&[Address]>) -> Result<()> {
-        let mismatch = |problem: String| Err(Error::Mismatch(problem));
-        let mut state = self.lock(Some(caller))?;
-        if state.mirror.is_some() {
-            self.heal_offline(&mut state)?;
+/// `previous` are the addresses of `prevResult`, which other plugins may have added to.
+pub fn check(network: &Network, caller: &Attachment, previous: Option<&[Address]>) -> Result<()> {
+    let mismatch = |problem: String| Err(Error::Mismatch(problem));
+    let scope = Scope::Attachment(caller);
+    network.state.transact(scope, Mode::Write, |records| {
+        let resolved = network.resolve_offline(records.tx.now());
+        // The lease may be one that host-local gave.
+        if let Some(resolved) = resolved.as_ref().filter(|_| records.tx.has_lease_files()) {
+            records.heal(resolved)?;
         }
-        let held: Vec<Address> = state.held().map(|(address, _)| address).collect();
+        let held = Vec::from_iter(records.tx.held().map(|(address, _)| address));
         if held.is_empty() {
-            let network = &self.config.locator.name;
-            return mismatch(format!("{caller} holds no lease in network {network}"));
+            let name = network.name();
+            return mismatch(format!("{caller} holds no lease in network {name}"));
         }
         let Some(previous) = previous else {
             return Ok(());
@@ -26,55 +27,20 @@ impl Network<'_> {
         if let Some(address) = held.iter().find(|address| !previous.contains(address)) {
             return mismatch(format!("{caller} holds {address}, which prevResult lacks"));
         }
-        let site = self.site_offline();
-        let ours = |address: Address| {
-            state.block_of(address).is_some()
-                || site
-                    .as_ref()
-                    .is_some_and(|site| site.layout.pool_of(address).is_some())
+        let is_ours = |address: Address| {
+            records.tx.block_of(address).is_some()
+                || resolved
+                    .iter()
+                    .any(|it| it.layout.pool_of(address).is_some())
         };
         match previous
             .iter()
-            .find(|address| ours(**address) && !held.contains(address))
+            .find(|it| is_ours(**it) && !held.contains(it))
         {
             Some(address) => mismatch(format!(
                 "prevResult has {address}, which {caller} does not hold"
             )),
             None => Ok(()),
         }
-    }
-
-    /// Fails if no ADD could work. Runtimes ask every few seconds, so a kept copy that can still
-    /// serve is not refreshed for this.
-    pub fn status(&self) -> Result<()> {
-        self.store.check_writable()?;
-        let mut state = self.rehearse()?;
-        let usable = |site: &super::ResolvedNetwork| {
-            site.kept
-                .as_ref()
-                .is_none_or(|kept| kept.is_usable(state.now))
-        };
-        let site = match self.site_offline().filter(usable) {
-            Some(site) => site,
-            None => ClusterSession::new(self, None).enter(None)?.1,
-        };
-        let demands = widest_demands(&site.layout, &self.config.selection)?;
-        // A runtime passes ipRanges to ADD alone, so here a family may rightly have no range.
-        if !self.config.runtime_ranges {
-            check_families(&site.layout, &self.config.selection, &[])?;
-        }
-        if demands.is_empty() && !self.config.runtime_ranges {
-            return Err(
-                Refusal::BadChoice("there is no enabled pool to assign from".into()).into(),
-            );
-        }
-        let mut tried = Tried::default();
-        while self.config.fail_status_when_full
-            && let Step::Reclaim = Chooser::new(self, &state, &site, &tried).next_step(&demands)?
-        {
-            tried.reclaimed = true;
-            state.reclaim(None)?;
-        }
-        Ok(())
-    }
+    })
 }

@@ -1,49 +1,66 @@
 //! DEL, which needs nothing but to know where the state is.
 
-use super::Network;
-use super::cluster::BRIEFLY;
 use super::error::Result;
-use super::state::State;
-use crate::allocate::{Attachment, Block};
-use crate::config::{Config, Locator};
-use crate::store::{HostLocalFolder, Log, Store};
+use crate::address::{Address, Family};
+use crate::allocate::{Attachment, Block, BlockId};
+use crate::config::{Config, Layout, Locator};
+use crate::evidence::Caller;
+use crate::recovery::State;
+use crate::store::{Log, Mode, Scope, Transaction};
+use crate::supply::{BRIEFLY, Network};
 
 /// `config`, if it is usable, lets an emptied block go back.
-pub fn del(
-    locator: &Locator,
-    config: Option<&Config>,
-    log: &Log,
-    caller: &Attachment,
-) -> Result<()> {
-    if !has_state(locator)? {
+pub fn del(locator: &Locator, config: Option<&Config>, log: &Log, by: &Attachment) -> Result<()> {
+    let state = State::new(locator, config, log, Caller::Runtime);
+    if !state.store.has_state()? {
         return Ok(());
     }
-    let mut state = State::lock(locator, config, log, Some(caller))?;
-    state.in_step = state.bears_stamp();
-    for entry in state.own.clone() {
-        state.release(&entry, "DEL")?;
+    let mut tx =
+        Transaction::begin_past_errors(&state.store, log, Scope::Attachment(by), Mode::Write)?;
+    let own = tx.own().to_vec();
+    for entry in &own {
+        tx.release(entry, "DEL")?;
     }
-    if !state.in_step {
-        state.remove_files(
-            |_, holder| holder.is_some_and(|holder| holder.covers(caller)),
-            "DEL",
-        )?;
+    if tx.has_unchecked_lease_files() {
+        tx.free_lease_files(|_, holder| holder.is_some_and(|it| it.covers(by)), "DEL")?;
     }
-    state.stamp();
-    if let Some(block) = state.blocks.iter().find(|block| block.damaged) {
+    tx.stamp_lease_files();
+
+    let open = || Network::open(config?, log, Caller::Runtime).ok();
+    if let Some(block) = tx.blocks().iter().find(|block| block.damaged) {
+        let cidr = block.id.cidr;
+        let resolve = |network: Network| Some(network.resolve_offline(tx.now())?.layout);
+        let layout = open().and_then(resolve).unwrap_or_default();
+        let found = Vec::from_iter(own.iter().map(|entry| entry.address));
+        tx.check_all_read(|id| may_hold_another(id, &found, &layout))?;
         log.warn(format_args!(
-            "block {} is damaged; a lease that was lost in it is freed once its netns is gone",
-            block.id.cidr
+            "block {cidr} is damaged; a lease that was lost in it is freed once its netns is gone"
         ));
     }
-    let config = config.filter(|_| state.blocks.iter().any(Block::is_empty));
-    if let Some(Ok(network)) = config.map(|config| Network::open(config, log)) {
-        network.tidy(state, BRIEFLY);
+
+    // Until the first ADD of a boot, an empty block's records tell which leases the reboot ended.
+    let has_healed = || state.store.last_look().ok().flatten();
+    if tx.blocks().iter().any(Block::is_empty)
+        && has_healed().is_some_and(|look| look.boot == tx.now().boot)
+        && let Some(network) = open()
+    {
+        network.return_spares(tx, BRIEFLY);
     }
     Ok(())
 }
 
-pub(super) fn has_state(locator: &Locator) -> Result<bool> {
-    Ok(Store::at(locator.folder()).exists()?
-        || HostLocalFolder::unlocked(locator).has_state(locator, None)?)
+/// Whether a block that cannot be read may have a lease of the attachment whose records were
+/// `found` elsewhere. An attachment has one address from each family or range set.
+fn may_hold_another(id: &BlockId, found: &[Address], layout: &Layout) -> bool {
+    let is_served = |set: &usize| found.iter().any(|it| layout.set_of(*it) == Some(*set));
+    let in_block = |set: &usize| {
+        layout.sets[*set]
+            .iter()
+            .any(|it| it.range.overlaps(id.cidr))
+    };
+    let has_family = found.iter().any(|it| it.family() == Family::of(id.cidr));
+    !has_family
+        || (0..layout.sets.len())
+            .filter(in_block)
+            .any(|set| !is_served(&set))
 }

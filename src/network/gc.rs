@@ -5,20 +5,21 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::Network;
-use super::cluster::{BRIEFLY, ClusterSession, PATIENTLY};
-use super::del::has_state;
 use super::error::Result;
-use super::state::{Freed, State};
-use crate::allocate::Attachment;
+use crate::allocate::{Attachment, Block, spare_blocks};
 use crate::config::{Config, Locator};
-use crate::store::Log;
+use crate::evidence::{Caller, explain_unjudged};
+use crate::recovery::{Records, State};
+use crate::store::{Freed, Log, Mode, Scope};
+use crate::supply::{BRIEFLY, ClusterSession, Network, PATIENTLY};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Changes {
     pub freed: Vec<Freed>,
     pub returned: Vec<IpNet>,
     pub repaired: Vec<IpNet>,
+    /// What could not be judged, and why.
+    pub warnings: Vec<String>,
 }
 
 /// The GC verb: frees dead leases and, given the `valid` attachments, those of any other. Like DEL
@@ -30,98 +31,120 @@ pub fn collect(
     valid: Option<&BTreeSet<Attachment>>,
 ) -> Result<()> {
     const REASON: &str = "the runtime does not list it";
-    if !has_state(locator)? {
+    let state = State::new(locator, config, log, Caller::Runtime);
+    if !state.store.has_state()? {
         return Ok(());
     }
-    let mut state = State::lock(locator, config, log, None)?;
-    if let Some(valid) = valid {
-        let unlisted = |holder: Option<&Attachment>| {
-            holder.is_some_and(|holder| {
-                !valid
-                    .range(holder..)
-                    .next()
-                    .is_some_and(|it| holder.covers(it))
-            })
-        };
-        state.release_where(|_, _, lease| unlisted(lease.attachment()).then_some(REASON))?;
-        state.remove_files(|_, holder| unlisted(holder), REASON)?;
-    }
-    let network = config
-        .map(|config| Network::open(config, log))
-        .transpose()?;
-    if let Some(network) = &network {
-        network.heal_offline(&mut state)?;
-    }
-    state.reclaim(None)?;
+    let network = config.and_then(|config| Network::open(config, log, Caller::Runtime).ok());
+    let is_unlisted = |holder: Option<&Attachment>| {
+        holder.zip(valid).is_some_and(|(holder, valid)| {
+            let nearest = valid.range(holder..).next();
+            !nearest.is_some_and(|listed| holder.covers(listed))
+        })
+    };
+    state.transact_past_errors(Scope::Everything, Mode::Write, |records| {
+        for (entry, lease) in records.tx.leases()? {
+            if is_unlisted(lease.attachment()) {
+                records.tx.release(&entry, REASON)?;
+            }
+        }
+        (records.tx).free_lease_files(|_, holder| is_unlisted(holder), REASON)?;
+        if let Some(network) = &network {
+            heal(network, records)?;
+        }
+        records.reclaim(None)?;
+        Ok::<_, super::Error>(records.tx.check_all_read(|_| true)?)
+    })?;
     if let Some(network) = network {
-        network.tidy(state, BRIEFLY);
+        network.return_spares(state.begin(Scope::Room, Mode::Write)?, BRIEFLY);
     }
     Ok(())
 }
 
-impl Network<'_> {
-    /// Repairs damage, frees dead leases and returns spare blocks.
-    pub fn gc(&self, dry_run: bool) -> Result<Changes> {
-        // With a ledger in the cluster, claims may have outlived the state.
-        if !has_state(&self.config.locator)? && !self.config.source.is_remote() {
-            return Ok(Changes::default());
-        }
-        self.change(dry_run, true, |state| state.reclaim(None))
+/// The command: repairs damage, holds what is in use without a lease, frees dead leases and
+/// returns spare blocks.
+pub fn gc(network: &Network, mode: Mode) -> Result<Changes> {
+    // With a ledger in the cluster, claims may have outlived the state.
+    let has_ledger = network.source.policy().claims_in_cluster;
+    if !network.state.store.has_state()? && !has_ledger {
+        return Ok(Changes::default());
     }
+    let mut changes = change(network, mode, |records, changes| {
+        if let Some(resolved) = network.resolve_offline(records.tx.now())
+            && records.tx.has_read_all()
+        {
+            records.hold_unleased(&resolved)?;
+        }
+        changes.warnings = explain_unjudged(records.reclaim(None)?);
+        changes.freed = records.tx.freed().to_vec();
+        Ok(())
+    })?;
+    if has_ledger
+        && mode == Mode::Write
+        && let Err(error) = ClusterSession::new(network, None).refresh_now()
+    {
+        let warning = format_args!("spare blocks could not be returned: {error}");
+        network.state.log.warn(warning);
+    }
+    if !has_ledger && mode == Mode::Write {
+        network.return_spares(network.state.begin(Scope::Room, mode)?, PATIENTLY);
+    }
+    changes.note_returned(network, mode)?;
+    Ok(changes)
+}
 
-    /// Heals, lets `free` end leases, and returns the blocks that are then spare. To `synchronise`
-    /// is to ask a ledger in the cluster even if none is.
-    pub(super) fn change(
-        &self,
-        dry_run: bool,
-        synchronise: bool,
-        free: impl FnOnce(&mut State) -> Result<Vec<Freed>>,
-    ) -> Result<Changes> {
-        let cidrs = |state: &State, damaged_only: bool| -> Vec<IpNet> {
-            let blocks = state
-                .blocks
-                .iter()
-                .filter(|block| block.damaged || !damaged_only);
-            blocks.map(|block| block.id.cidr).collect()
-        };
-        let mut state = if dry_run {
-            self.rehearse()?
-        } else {
-            self.lock(None)?
-        };
-        for id in state.ids(|_| true) {
-            state.entries(&id)?;
-        }
-        let (mut repaired, mut returned) = (cidrs(&state, true), cidrs(&state, false));
-        if !dry_run {
-            self.heal_offline(&mut state)?;
-            repaired.retain(|cidr| !cidrs(&state, true).contains(cidr));
-        }
-        let freed = free(&mut state)?;
-        if dry_run {
-            let spare = self.site_offline().map(|site| self.spare(&state, &site));
-            returned = spare.iter().flatten().map(|block| block.id.cidr).collect();
-            return Ok(Changes {
-                freed,
-                returned,
-                repaired,
-            });
-        }
-        if synchronise && self.config.source.is_remote() {
-            drop(state);
-            if let Err(error) = ClusterSession::new(self, None).synchronise() {
-                self.log
-                    .warn(format_args!("spare blocks could not be returned: {error}"));
-            }
-        } else {
-            self.tidy(state, PATIENTLY);
-        }
-        let left = self.store.list()?;
-        returned.retain(|cidr| left.iter().all(|id| id.cidr != *cidr));
-        Ok(Changes {
-            freed,
-            returned,
-            repaired,
-        })
+/// Heals, and lets `free` end leases. In the result, `returned` has the blocks that may go back.
+pub(super) fn change(
+    network: &Network,
+    mode: Mode,
+    free: impl Fn(&mut Records, &mut Changes) -> Result<()>,
+) -> Result<Changes> {
+    fn cidrs(blocks: &[Block], wanted: impl Fn(&Block) -> bool) -> Vec<IpNet> {
+        let blocks = blocks.iter().filter(|block| wanted(block));
+        blocks.map(|block| block.id.cidr).collect()
     }
+    // Taken first, so that the work is done in one transaction, and all of it is reported.
+    network.state.evidence.take_survey();
+    (network.state).transact_past_errors(Scope::Everything, mode, |records| {
+        for id in records.tx.ids(|block| records.tx.is_readable(&block.id)) {
+            records.tx.read(&id)?;
+        }
+        let damaged = cidrs(records.tx.blocks(), |block| block.damaged);
+        heal(network, records)?;
+        let is_repaired = |it: &Block| !it.damaged && damaged.contains(&it.id.cidr);
+        let mut changes = Changes {
+            repaired: cidrs(records.tx.blocks(), is_repaired),
+            ..Changes::default()
+        };
+        free(records, &mut changes)?;
+        records.tx.check_all_read(|_| true)?;
+        let (blocks, now) = (records.tx.blocks(), records.tx.now());
+        changes.returned = match (mode, network.resolve_offline(now)) {
+            (Mode::Write, _) => cidrs(blocks, Block::is_empty),
+            (Mode::DryRun, Some(it)) => cidrs(&spare_blocks(&it, blocks, now), |_| true),
+            (Mode::DryRun, None) => Vec::new(),
+        };
+        Ok(changes)
+    })
+}
+
+impl Changes {
+    /// Narrows `returned` to the blocks whose files are now gone.
+    pub(super) fn note_returned(&mut self, network: &Network, mode: Mode) -> Result<()> {
+        if mode == Mode::Write {
+            let left = network.state.store.list()?;
+            (self.returned).retain(|cidr| left.iter().all(|id| id.cidr != *cidr));
+        }
+        Ok(())
+    }
+}
+
+/// Healing needs to know the pools, and to have read every block.
+fn heal(network: &Network, records: &mut Records) -> Result<()> {
+    if let Some(resolved) = network.resolve_offline(records.tx.now())
+        && records.tx.has_read_all()
+    {
+        records.heal(&resolved)?;
+    }
+    Ok(())
 }

@@ -1,12 +1,12 @@
 //! The operator's `release`: freeing by hand.
 
-use super::Network;
-use super::del::has_state;
 use super::error::{Error, Result};
-use super::gc::Changes;
-use super::state::State;
+use super::gc::{Changes, change};
 use crate::address::{Address, Span};
-use crate::allocate::{Attachment, Holder, Lease};
+use crate::allocate::{Attachment, Lease, NetnsRef, Verdict};
+use crate::evidence::Judge;
+use crate::store::{Freed, Mode, Scope};
+use crate::supply::{Network, PATIENTLY};
 
 const REASON: &str = "released by hand";
 
@@ -24,55 +24,48 @@ impl Target {
     }
 }
 
-impl Network<'_> {
-    /// Unless forced, it frees nothing if any holder may be alive.
-    pub fn release(&self, target: &Target, force: bool, dry_run: bool) -> Result<Changes> {
-        if !has_state(&self.config.locator)? {
-            return Ok(Changes::default());
-        }
-        self.change(dry_run, false, |state| {
-            if !force {
-                refuse_the_living(state, target)?;
+/// Unless forced, it frees nothing if any holder may be alive.
+pub fn release(network: &Network, target: &Target, force: bool, mode: Mode) -> Result<Changes> {
+    if !network.state.store.has_state()? {
+        return Ok(Changes::default());
+    }
+    let mut changes = change(network, mode, |records, changes| {
+        let (tx, judge) = (&mut records.tx, &records.judge);
+        let mut leases = tx.leases()?;
+        leases.retain(|(entry, lease)| target.matches(entry.address, lease.attachment()));
+        let files = tx.lease_files()?.into_iter();
+        let files = files.map(|(address, file)| (address, file.lease(tx.now(), false)));
+        let chosen = (leases.iter().map(|(it, lease)| (it.address, lease.clone())))
+            .chain(files.filter(|(address, lease)| target.matches(*address, lease.attachment())));
+        for (address, lease) in chosen.filter(|_| !force) {
+            if may_be_alive(judge, address, &lease)? {
+                let holder = lease.to_string();
+                return Err(Error::MayBeAlive { address, holder });
             }
-            let mut freed = state.release_where(|_, address, lease| {
-                let chosen = target.matches(address, lease.attachment());
-                chosen.then_some(REASON)
-            })?;
-            // What only host-local's files hold. A rehearsal still finds the files of `freed` too.
-            let is_new = |address| freed.iter().all(|it| it.address != address);
-            let chosen = |address, by: Option<&_>| target.matches(address, by) && is_new(address);
-            freed.extend(state.remove_files(chosen, REASON)?);
-            Ok(freed)
-        })
+        }
+        for (entry, _) in &leases {
+            tx.release(entry, REASON)?;
+        }
+        tx.free_lease_files(|address, holder| target.matches(address, holder), REASON)?;
+        // Healing may have come first to some of them.
+        let is_chosen = |it: &&Freed| target.matches(it.address, it.attachment.as_ref());
+        changes.freed = tx.freed().iter().filter(is_chosen).cloned().collect();
+        Ok(())
+    })?;
+    if mode == Mode::Write {
+        network.return_spares(network.state.begin(Scope::Room, mode)?, PATIENTLY);
     }
+    changes.note_returned(network, mode)?;
+    Ok(changes)
 }
 
-fn refuse_the_living(state: &mut State, target: &Target) -> Result<()> {
-    let mut leases = Vec::new();
-    for id in state.ids(|_| true) {
-        for entry in state.entries(&id)? {
-            let lease = state.lease_in(&entry.record).cloned();
-            leases.extend(lease.map(|lease| (entry.address, lease)));
+/// The operator's word stands against mere doubt, unless the lease names a netns that may be there.
+fn may_be_alive(judge: &Judge, address: Address, lease: &Lease) -> Result<bool> {
+    Ok(match judge.lease(address, lease, &[])? {
+        Verdict::InUse(_) => true,
+        Verdict::Gone => false,
+        Verdict::Unknown(_) => {
+            lease.netns != NetnsRef::default() || judge.address(address)?.is_in_use()
         }
-    }
-    for (address, lease) in leases.into_iter().chain(state.files()?) {
-        if target.matches(address, lease.attachment()) && seems_alive(state, address, &lease) {
-            let holder = lease.to_string();
-            return Err(Error::MayBeAlive { address, holder });
-        }
-    }
-    Ok(())
-}
-
-/// Whether there is a sign of life: here the operator's word stands against mere doubt.
-fn seems_alive(state: &State, address: Address, lease: &Lease) -> bool {
-    let mounted = lease
-        .netns
-        .as_ref()
-        .is_some_and(|netns| !crate::host::is_unmounted(netns));
-    mounted
-        || match state.liveness.survey() {
-            Some(survey) => survey.finds(address),
-            None => lease.holder != Holder::SetAside && lease.netns.is_some(),
-        }
+    })
 }

@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use ipnet::IpNet;
-use nix::unistd::{AccessFlags, access};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
 use super::format::{self, LINE, Line};
-use super::{Result, StoreError, make_folder, replace_file, sync_parent};
+use super::{Result, Store, StoreError, make_folder, replace_file, sync_parent};
 use crate::address::{Address, is_block};
 use crate::allocate::{Block, BlockId, Boot, Header, Record, Vacancy};
 use crate::host::{Doing, if_exists};
@@ -28,6 +27,7 @@ pub struct Entry {
 }
 
 /// A whole block file. `None` stands for a line that is damaged or missing.
+#[derive(Clone)]
 pub struct Contents {
     pub header: Option<Header>,
     pub records: Vec<(Address, Option<Record>)>,
@@ -39,11 +39,10 @@ impl Contents {
         records.count() + usize::from(self.header.is_none())
     }
 
-    pub fn summary(&self, id: &BlockId, boot: Boot, persistent: bool) -> Block {
+    pub fn summary(&self, id: &BlockId, boot: Boot) -> Block {
         let records = (0..).zip(&self.records);
-        let vacancies = records.filter_map(|(offset, (_, record))| {
-            Vacancy::of(record.as_ref()?, offset, boot, persistent)
-        });
+        let vacancies =
+            records.filter_map(|(offset, (_, record))| Vacancy::of(record.as_ref()?, offset, boot));
         Block {
             id: id.clone(),
             header: self.header.clone(),
@@ -53,68 +52,7 @@ impl Contents {
     }
 }
 
-/// A network's folder. Callers that change anything in it hold its lock.
-pub struct Store {
-    folder: PathBuf,
-    nodes: PathBuf,
-}
-
 impl Store {
-    pub fn at(folder: PathBuf) -> Store {
-        let nodes = folder.join("nodes");
-        Store { folder, nodes }
-    }
-
-    pub fn check_node_name(node: &str) -> Result<()> {
-        match escape_name(node).len() {
-            1..=253 => Ok(()),
-            _ => Err(StoreError::NodeName(
-                crate::config::excerpt(node).to_owned(),
-            )),
-        }
-    }
-
-    pub fn exists(&self) -> Result<bool> {
-        Ok(if_exists(self.folder.metadata())
-            .doing("read", &self.folder)?
-            .is_some())
-    }
-
-    /// Fails if the folder could not be made or written, without making it.
-    pub fn check_writable(&self) -> Result<()> {
-        let nearest = self
-            .folder
-            .ancestors()
-            .find(|path| path.symlink_metadata().is_ok());
-        let inside = nearest.unwrap_or(Path::new(".")).join(".");
-        Ok(access(&inside, AccessFlags::W_OK).doing("write in", &self.folder)?)
-    }
-
-    pub fn lock_path(&self) -> PathBuf {
-        self.folder.join("lock")
-    }
-
-    /// The lock that serialises dealings with the cluster.
-    pub fn cluster_lock_path(&self) -> PathBuf {
-        self.nodes.join(".cluster-lock")
-    }
-
-    pub fn kept_path(&self, node: &str) -> PathBuf {
-        self.nodes.join(escape_name(node)).join(".kept.json")
-    }
-
-    pub(super) fn roster_path(&self) -> PathBuf {
-        self.nodes.join(".roster")
-    }
-
-    pub(super) fn index_path(&self) -> PathBuf {
-        self.nodes.join(".index")
-    }
-
-    pub(super) fn nodes_path(&self) -> &Path {
-        &self.nodes
-    }
-
     pub fn path(&self, id: &BlockId) -> PathBuf {
         let (node, cidr) = (escape_name(&id.node), id.cidr);
         self.nodes.join(format!(
@@ -198,7 +136,7 @@ impl Store {
     }
 
     /// Writes a whole block, with a record for each of its addresses in order, durably.
-    pub fn create(&self, id: &BlockId, header: &Header, records: &[Record]) -> Result<()> {
+    pub(super) fn create(&self, id: &BlockId, header: &Header, records: &[Record]) -> Result<()> {
         let records = id.span().addresses().zip(records);
         let mut lines = vec![format::encode_header(id, header)];
         lines.extend(records.map(|(address, record)| format::encode_record(address, record)));
@@ -206,14 +144,14 @@ impl Store {
     }
 
     /// One write in place: it needs no free space, and a kill cannot leave half of it.
-    pub fn write(&self, entry: &Entry, durable: bool) -> Result<()> {
-        let number = entry.address.offset_from(entry.block.span().first) as u64 + 1;
+    pub(super) fn write(&self, entry: &Entry, durable: bool) -> Result<()> {
+        let number = u64::from(entry.block.offset_of(entry.address)) + 1;
         let line = format::encode_record(entry.address, &entry.record);
         self.write_line(&entry.block, number, &line, durable)
     }
 
     /// Durably, and moving the file if `to` has another node name.
-    pub fn write_header(&self, from: &BlockId, to: &BlockId, header: &Header) -> Result<()> {
+    pub(super) fn write_header(&self, from: &BlockId, to: &BlockId, header: &Header) -> Result<()> {
         if from != to {
             self.rename(from, to)?;
         }
@@ -242,7 +180,7 @@ impl Store {
         sync_parent(&to)
     }
 
-    pub fn remove(&self, id: &BlockId) -> Result<()> {
+    pub(super) fn remove(&self, id: &BlockId) -> Result<()> {
         let path = self.path(id);
         if_exists(fs::remove_file(&path)).doing("remove", &path)?;
         Ok(())
@@ -250,7 +188,7 @@ impl Store {
 }
 
 /// A name that is one path component, and never a hidden one: those are ours.
-fn escape_name(name: &str) -> String {
+pub(super) fn escape_name(name: &str) -> String {
     let escaped = utf8_percent_encode(name, UNSAFE_IN_NAME).to_string();
     match escaped.strip_prefix('.') {
         Some(rest) => format!("%2E{rest}"),

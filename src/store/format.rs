@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::address::Address;
 use crate::allocate::{
-    Attachment, BlockId, Boot, ClaimRef, ClaimState, Header, Holder, Lease, Moment, Netns, Pod,
-    Record,
+    Attachment, BlockId, Boot, ClaimRef, ClaimState, Header, Holder, Interface, Lease, Moment,
+    NetnsId, NetnsRef, Pod, Record,
 };
 
 pub const VERSION: u64 = 1;
@@ -87,7 +88,7 @@ pub fn encode_header(id: &BlockId, header: &Header) -> Line {
         );
         format!("{tenure} claim={uid} version={version}")
     };
-    let tenure = match &header.tenure {
+    let tenure = match &header.claim {
         ClaimState::Local => "local".to_owned(),
         ClaimState::Claimed(claimed) => claim("claimed", claimed),
         ClaimState::Returning(returning) => claim("returning", returning),
@@ -108,7 +109,7 @@ pub fn decode_header(id: &BlockId, line: &Line) -> Option<Header> {
     };
     Some(Header {
         ledger: ledger?.to_owned(),
-        tenure: match tenure? {
+        claim: match tenure? {
             "local" => ClaimState::Local,
             "claimed" => ClaimState::Claimed(claim()?),
             "returning" => ClaimState::Returning(claim()?),
@@ -145,18 +146,29 @@ pub fn encode_record(address: Address, record: &Record) -> Line {
     seal(&body, address)
 }
 
-/// Adds what fits: a netns whole or not at all, the pod's fields cut short if need be.
+/// Adds what fits: a netns's path and inode both or neither, the pod's fields cut short if need be.
 fn with_details(mut body: String, lease: &Lease) -> String {
-    let netns = lease.netns.as_ref().map(|netns| {
-        let path = escape(netns.path.as_os_str().as_bytes());
-        format!(
-            " netns={path} inode={} mnt={}",
-            netns.inode, netns.seen_from
-        )
+    let id = lease.netns.id.map(|id| {
+        let interface = id
+            .interface
+            .map(|it| format!(" link={}:{}", it.index, it.peer));
+        let interface = interface.unwrap_or_default();
+        format!(" nsid={}:{}{interface}", id.host, id.number)
     });
+    let netns = &lease.netns;
+    let path = netns
+        .path
+        .as_ref()
+        .map(|it| escape(it.as_os_str().as_bytes()));
+    let netns = [
+        path.map(|path| format!(" netns={path}")),
+        netns.inode.map(|inode| format!(" inode={inode}")),
+        netns.mount_namespace.map(|number| format!(" mnt={number}")),
+    ];
+    let netns = netns.into_iter().flatten().collect();
     let prefix = lease.prefix.map(|prefix| format!(" prefix={prefix}"));
     let gateway = lease.gateway.map(|gateway| format!(" gw={gateway}"));
-    for detail in [prefix, gateway, netns].into_iter().flatten() {
+    for detail in [prefix, gateway, id, Some(netns)].into_iter().flatten() {
         if body.len() + detail.len() <= BODY {
             body += &detail;
         }
@@ -192,32 +204,12 @@ pub fn decode_record(address: Address, line: &Line) -> Option<Record> {
         return is_sealed(line, address).then_some(Record::Unused);
     }
     let (holder, rest) = body(line, address)?.get(HOLDER..)?.split_once(' ')?;
-    let keys = [
-        "if", "prefix", "gw", "netns", "inode", "mnt", "uid", "ns", "pod",
-    ];
-    let [
-        ifname,
-        prefix,
-        gateway,
-        path,
-        inode,
-        mnt,
-        uid,
-        namespace,
-        name,
-    ] = values(rest, keys);
+    let [ifname, prefix, gateway, uid, namespace, name] =
+        values(rest, ["if", "prefix", "gw", "uid", "ns", "pod"]);
     let text = |value: Option<&str>| value.map(unescape).unwrap_or_default();
     let attachment = || Attachment {
         container: holder.to_owned(),
         ifname: text(ifname),
-    };
-    let netns = || {
-        let path = Cow::from(percent_decode_str(path?)).into_owned();
-        Some(Netns {
-            path: OsString::from_vec(path).into(),
-            inode: inode?.parse().ok()?,
-            seen_from: mnt?.parse().ok()?,
-        })
     };
     let since = moment(line)?;
     Some(match &line[..7] {
@@ -235,7 +227,7 @@ pub fn decode_record(address: Address, line: &Line) -> Option<Record> {
             persistent: state == b"pinned ",
             prefix: prefix.and_then(|prefix| prefix.parse().ok()),
             gateway: gateway.and_then(|gateway| gateway.parse().ok()),
-            netns: netns(),
+            netns: decode_netns(rest),
             pod: Pod {
                 namespace: text(namespace),
                 name: text(name),
@@ -244,6 +236,25 @@ pub fn decode_record(address: Address, line: &Line) -> Option<Record> {
         }),
         _ => return None,
     })
+}
+
+fn decode_netns(words: &str) -> NetnsRef {
+    fn pair<A: FromStr, B: FromStr>(value: Option<&str>) -> Option<(A, B)> {
+        let (first, second) = value?.split_once(':')?;
+        first.parse().ok().zip(second.parse().ok())
+    }
+    let [id, link, path, inode, mnt] = values(words, ["nsid", "link", "netns", "inode", "mnt"]);
+    let path = path.map(|path| Cow::from(percent_decode_str(path)).into_owned());
+    NetnsRef {
+        id: pair(id).map(|(host, number)| NetnsId {
+            host,
+            number,
+            interface: pair(link).map(|(index, peer)| Interface { index, peer }),
+        }),
+        path: path.map(|path| OsString::from_vec(path).into()),
+        inode: inode.and_then(|inode| inode.parse().ok()),
+        mount_namespace: mnt.and_then(|number| number.parse().ok()),
+    }
 }
 
 /// The container that a record names, undecoded and unchecked.
@@ -285,7 +296,9 @@ impl Sieve {
             .is_some_and(|id| line[HOLDER..].starts_with(id))
         {
             Glance::Decode
-        } else if line.starts_with(&self.held_this_boot) || line.starts_with(b"pinned ") {
+        } else if line.starts_with(&self.held_this_boot)
+            || line.starts_with(b"pinned ") && holder(line) != b"(found)"
+        {
             Glance::Held
         } else if line.starts_with(b"vacant ") && is_sealed(line, address) {
             moment(line).map_or(Glance::Decode, Glance::Released)

@@ -1,54 +1,81 @@
 //! host-local's folder for a network: one file per address, holding `<container ID>\r\n<interface>`.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
 use super::blocks::names_in;
-use super::{LOCK_TIMEOUT, Lock, Result, private_file};
+use super::{LOCK_TIMEOUT, Lock, Result, Store, private_file};
 use crate::address::Address;
-use crate::allocate::Attachment;
-use crate::config::{Locator, is_identifier};
+use crate::allocate::{Attachment, LeaseFile};
+use crate::config::{HOST_LOCAL_DATA_DIR, is_identifier};
 use crate::host::{Doing, if_exists};
 
 const LAST_RESERVED: &str = "last_reserved_ip";
-/// Any mark would do that a clock is unlikely to give.
+/// The stamp of a folder with none of host-local's files. Any would do that a clock seldom gives.
 const NO_STATE: u64 = 271_828_182;
 
 pub struct HostLocalFolder {
     path: PathBuf,
-    _lock: Option<Lock>,
+    /// With a `dataDir`, it is our own folder too.
+    is_shared: bool,
+}
+
+impl Store {
+    /// host-local's lease files, whether or not we have adopted them.
+    pub fn lease_files(&self) -> Result<BTreeMap<Address, LeaseFile>> {
+        self.host_local.leases()
+    }
+
+    /// How many of host-local's other networks have a file for `address`.
+    pub fn other_networks_leasing(&self, address: Address) -> usize {
+        let mut data_dirs = Vec::from_iter(self.host_local.path.parent());
+        data_dirs.push(Path::new(HOST_LOCAL_DATA_DIR));
+        data_dirs.dedup();
+        let networks = data_dirs.into_iter().flat_map(|data_dir| {
+            let names = names_in(data_dir).unwrap_or_default();
+            names.into_iter().map(|name| data_dir.join(name))
+        });
+        networks
+            .filter(|it| it.file_name() != self.host_local.path.file_name())
+            .filter(|it| it.join(address.to_string()).exists())
+            .count()
+    }
 }
 
 impl HostLocalFolder {
-    /// The folder as it is, for reading without holding anyone up.
-    pub fn unlocked(locator: &Locator) -> HostLocalFolder {
-        HostLocalFolder {
-            path: locator.host_local_folder(),
-            _lock: None,
-        }
+    pub fn at(path: PathBuf, ours: &Path) -> HostLocalFolder {
+        let is_shared = path == ours;
+        HostLocalFolder { path, is_shared }
     }
 
     /// Takes host-local's lock, unless it is the file that `ours` already holds.
-    pub fn locked(self, ours: &Lock) -> Result<HostLocalFolder> {
+    pub fn lock(&self, ours: &Lock) -> Result<Option<Lock>> {
         let path = self.path.join("lock");
-        Ok(HostLocalFolder {
-            _lock: (!ours.is(&path))
-                .then(|| Lock::take(&path, LOCK_TIMEOUT))
-                .transpose()?,
-            ..self
-        })
+        if ours.is(&path) {
+            return Ok(None);
+        }
+        Lock::take(&path, LOCK_TIMEOUT).map(Some)
     }
 
-    /// Whether host-local keeps state here. In a folder shared with us, `lock` proves nothing; but
-    /// while we hold it, a "no" can be stamped on the folder, which spares later calls the listing.
-    pub fn has_state(&self, locator: &Locator, ours: Option<&Lock>) -> Result<bool> {
-        if self.path != locator.folder() {
+    /// Whether host-local keeps state here.
+    pub fn has_state(&self) -> Result<bool> {
+        self.look_for_state(|| {})
+    }
+
+    /// The same, under our lock. A "no" is stamped on the folder, to spare later calls a listing.
+    pub fn has_state_under_lock(&self) -> Result<bool> {
+        self.look_for_state(|| self.stamp(NO_STATE))
+    }
+
+    fn look_for_state(&self, on_finding_none: impl FnOnce()) -> Result<bool> {
+        if !self.is_shared {
             return Ok(self.path.is_dir());
         }
         if self.bears(NO_STATE) {
@@ -57,16 +84,14 @@ impl HostLocalFolder {
         let names = names_in(&self.path)?;
         let mut names = names.iter().filter_map(|name| name.to_str());
         let found = names.any(|it| it.starts_with(LAST_RESERVED) || it.parse::<Address>().is_ok());
-        if !found && ours.is_some() {
-            self.stamp(NO_STATE);
+        if !found {
+            on_finding_none();
         }
         Ok(found)
     }
 
-    /// Each lease file, with its holder unless a crash left it unreadable.
-    pub fn leases(&self) -> Result<Vec<(Address, Option<Attachment>)>> {
-        let mut leases = Vec::new();
-        let mut buffer = [0; 512];
+    fn leases(&self) -> Result<BTreeMap<Address, LeaseFile>> {
+        let mut leases = BTreeMap::new();
         // Opened once, so that the kernel need not walk to it again for each file.
         let Some(folder) = if_exists(File::open(&self.path)).doing("open", &self.path)? else {
             return Ok(leases);
@@ -75,17 +100,11 @@ impl HostLocalFolder {
             let Some(address) = name.to_str().and_then(|name| name.parse().ok()) else {
                 continue;
             };
-            let file = openat(
-                &folder,
-                &*name,
-                OFlag::O_RDONLY | OFlag::O_CLOEXEC,
-                Mode::empty(),
-            );
-            let file = file.map(File::from).map_err(io::Error::from);
-            let read = file.and_then(|mut file| file.read(&mut buffer));
-            if let Some(length) = if_exists(read).doing("read a lease in", &self.path)? {
-                leases.push((address, holder(&buffer[..length])));
-            }
+            let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+            let file = openat(&folder, &*name, flags, Mode::empty()).map_err(io::Error::from);
+            let lease = if_exists(file.map(File::from).and_then(read_lease));
+            let lease = lease.doing("read a lease in", &self.path)?;
+            leases.extend(lease.map(|lease| (address, lease)));
         }
         Ok(leases)
     }
@@ -103,21 +122,19 @@ impl HostLocalFolder {
         status.is_ok_and(|status| status.mtime_nsec() == i64::from(nanoseconds(mark)))
     }
 
-    pub fn has(&self, address: Address) -> bool {
-        self.path.join(address.to_string()).exists()
-    }
-
-    /// Whether the address's file was last written more than `age` ago, by the wall clock.
-    pub fn is_older(&self, address: Address, age: Duration) -> bool {
-        let status = self.path.join(address.to_string()).metadata().ok();
-        let elapsed = status.and_then(|status| status.modified().ok()?.elapsed().ok());
-        elapsed.is_some_and(|elapsed| elapsed > age)
+    /// Makes a new lease's file exclusively, as host-local does. False if there is one already.
+    pub fn create(&self, address: Address, holder: &Attachment) -> Result<bool> {
+        let path = self.path.join(address.to_string());
+        let created = private_file().create_new(true).open(&path);
+        match created.and_then(|mut file| file.write_all(text(Some(holder)).as_bytes())) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            written => Ok(written.map(|()| true).doing("write", &path)?),
+        }
     }
 
     /// With no holder the file is empty, which keeps host-local off the address all the same.
     pub fn write(&self, address: Address, holder: Option<&Attachment>) -> Result<()> {
-        let text = holder.map(|by| [&*by.container, "\r\n", &by.ifname].concat());
-        self.overwrite(&address.to_string(), text.unwrap_or_default().trim_end())
+        self.overwrite(&address.to_string(), &text(holder))
     }
 
     /// Records where host-local's round robin stands in a range set.
@@ -132,28 +149,44 @@ impl HostLocalFolder {
             let old = file.metadata()?.len();
             file.write_all(text.as_bytes())?;
             if old > text.len() as u64 {
-                file.set_len(text.len() as u64)
-            } else {
-                Ok(())
+                file.set_len(text.len() as u64)?;
             }
+            Ok(())
         });
         Ok(written.doing("write", &path)?)
     }
 
-    /// Leaves the file alone if host-local has since given the address to somebody else.
-    pub fn remove(&self, address: Address, of: Option<&Attachment>) -> Result<()> {
+    /// Leaves the file, and says false, if host-local has since given the address to another.
+    pub fn remove(&self, address: Address, of: Option<&Attachment>) -> Result<bool> {
         let path = self.path.join(address.to_string());
-        let bytes = if_exists(fs::read(&path)).doing("read", &path)?;
-        if bytes.is_some_and(|bytes| holder(&bytes).is_none_or(|holder| Some(&holder) == of)) {
-            if_exists(fs::remove_file(&path)).doing("remove", &path)?;
+        let Some(bytes) = if_exists(fs::read(&path)).doing("read", &path)? else {
+            return Ok(true);
+        };
+        if holder(&bytes).is_some_and(|named| !of.is_some_and(|of| named.covers(of))) {
+            return Ok(false);
         }
-        Ok(())
+        if_exists(fs::remove_file(&path)).doing("remove", &path)?;
+        Ok(true)
     }
+}
+
+fn read_lease(mut file: File) -> io::Result<LeaseFile> {
+    let mut buffer = [0; 512];
+    let length = file.read(&mut buffer)?;
+    Ok(LeaseFile {
+        holder: holder(&buffer[..length]),
+        age: file.metadata()?.modified()?.elapsed().unwrap_or_default(),
+    })
 }
 
 /// Never 0, which is all that some filesystems store.
 fn nanoseconds(mark: u64) -> u32 {
     (mark % 999_999_999) as u32 + 1
+}
+
+fn text(holder: Option<&Attachment>) -> String {
+    let text = holder.map(|by| [&*by.container, "\r\n", &by.ifname].concat());
+    text.unwrap_or_default().trim_end().to_owned()
 }
 
 fn holder(bytes: &[u8]) -> Option<Attachment> {

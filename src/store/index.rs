@@ -13,14 +13,13 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
-use super::blocks::Store;
-use super::{Result, Roster, private_file};
+use super::{Result, Store, sealed};
 use crate::address::{AddressSet, is_block};
 use crate::allocate::{Block, BlockId, Boot, Header, Vacancy};
 use crate::host::{Doing, if_exists};
 
 /// To be changed with [`Stored`], so that one release passes over another's index.
-const LAYOUT: u64 = 1;
+const LAYOUT: u64 = 2;
 
 /// A sound block whose only vacancies are never-used addresses at its edges. That is where a pool's
 /// reserved addresses are, which would otherwise keep its first block from ever counting as full.
@@ -88,14 +87,14 @@ fn fingerprint(container: &[u8]) -> [u8; 2] {
 enum OnDisk {
     Same,
     Unknown,
-    /// And the listing here is out of date, so it is for the next call to make one.
+    /// The file has been voided, and the list here is out of date. The next call makes a new one.
     Void,
 }
 
 pub struct Index {
     path: PathBuf,
-    /// What decides whether a lease counts as held: the boot, and `persistent`.
-    context: (Boot, bool),
+    /// It decides which leases count as held.
+    boot: Boot,
     /// The folders listed and when each had last changed, which shows what others do to them.
     folders: Vec<(String, Option<(i64, i64)>)>,
     /// Lowest first.
@@ -104,10 +103,9 @@ pub struct Index {
     on_disk: OnDisk,
 }
 
-/// The file, after eight bytes of checksum.
 #[derive(Serialize, Deserialize)]
 struct Stored<'a> {
-    context: (Boot, bool),
+    boot: Boot,
     folders: Vec<(String, Option<(i64, i64)>)>,
     doubtful: Option<AddressSet>,
     #[serde(borrow)]
@@ -119,16 +117,14 @@ type StoredBlock<'a> = (IpNet, &'a str, Option<(Header, Vec<u16>, &'a [u8])>);
 
 impl Index {
     /// `None` if there is none that still holds.
-    pub fn read(store: &Store, context: (Boot, bool)) -> Option<Index> {
-        let path = store.index_path();
+    pub fn read(store: &Store, boot: Boot) -> Option<Index> {
+        let path = store.nodes.join(".index");
         let bytes = fs::read(&path).ok()?;
-        let (checksum, bytes) = bytes.split_first_chunk()?;
-        let (stored, leftover) = postcard::take_from_bytes::<Stored>(bytes).ok()?;
-        let holds = *checksum == seal(&bytes[..bytes.len() - leftover.len()])
-            && stored.context == context
+        let stored: Stored = sealed::open(&bytes, LAYOUT)?;
+        let holds = stored.boot == boot
             && stored.blocks.iter().all(|(cidr, ..)| is_block(*cidr))
             && (stored.folders.iter())
-                .all(|(name, time)| changed(&store.nodes_path().join(name)) == *time);
+                .all(|(name, time)| changed(&store.nodes.join(name)) == *time);
         let blocks = stored.blocks.into_iter().map(|(cidr, node, full)| {
             let node = node.into();
             let full = full.map(|(header, edges, holders)| Full {
@@ -140,7 +136,7 @@ impl Index {
         });
         holds.then(|| Index {
             path,
-            context,
+            boot,
             folders: stored.folders,
             doubtful: stored.doubtful,
             blocks: blocks.collect(),
@@ -149,17 +145,17 @@ impl Index {
     }
 
     /// A new one, which knows of no full block yet.
-    pub fn list(store: &Store, context: (Boot, bool)) -> Result<Index> {
+    pub fn list(store: &Store, boot: Boot) -> Result<Index> {
         let mut folders = Vec::new();
         let ids = store.list_noting(|name| {
-            folders.push((name.to_owned(), changed(&store.nodes_path().join(name))));
+            folders.push((name.to_owned(), changed(&store.nodes.join(name))));
         })?;
-        let roster = Roster::read(store).ok().flatten().filter(|roster| {
-            roster.boot == context.0 && roster.blocks.iter().eq(ids.iter().map(|id| &id.cidr))
+        let roster = store.roster().ok().flatten().filter(|roster| {
+            roster.boot == boot && roster.blocks.iter().eq(ids.iter().map(|id| &id.cidr))
         });
         Ok(Index {
-            path: store.index_path(),
-            context,
+            path: store.nodes.join(".index"),
+            boot,
             folders,
             doubtful: roster.map(|roster| roster.doubtful),
             blocks: ids.into_iter().map(|id| (id, None)).collect(),
@@ -171,7 +167,7 @@ impl Index {
         &self.blocks
     }
 
-    /// Whether a scan may have taken its word for the block.
+    /// Whether a scan may have skipped the block's file.
     pub fn has_as_full(&self, id: &BlockId) -> bool {
         self.number(id)
             .is_some_and(|number| self.blocks[number].1.is_some())
@@ -183,14 +179,14 @@ impl Index {
             .ok()
     }
 
-    /// The roster's doubts, if the roster is known to agree with the blocks in this boot.
+    /// The roster's doubtful addresses, if the roster is of this boot and lists exactly the blocks.
     pub fn doubtful(&self) -> Option<&AddressSet> {
         self.doubtful
             .as_ref()
             .filter(|_| self.on_disk != OnDisk::Void)
     }
 
-    /// Notes what block `number` has been found to be.
+    /// Records whether the block at `number` in the list is full.
     pub fn learn(&mut self, number: usize, full: Option<Full>) {
         if let Some((_, known)) = self.blocks.get_mut(number).filter(|it| it.1 != full) {
             *known = full;
@@ -229,7 +225,6 @@ impl Index {
         Ok(())
     }
 
-    /// Over the old one, whose end may be left: ext4 flushes a file that is truncated or replaced.
     fn save(&self) -> io::Result<()> {
         let blocks = self.blocks.iter().map(|(id, full)| {
             let full = full.as_ref();
@@ -237,19 +232,13 @@ impl Index {
             (id.cidr, &*id.node, full)
         });
         let stored = Stored {
-            context: self.context,
+            boot: self.boot,
             folders: self.folders.clone(),
             doubtful: self.doubtful.clone(),
             blocks: blocks.collect(),
         };
-        let bytes = postcard::to_allocvec(&stored).map_err(io::Error::other)?;
-        let file = private_file().open(&self.path)?;
-        file.write_all_at(&[&seal(&bytes), &*bytes].concat(), 0)
+        sealed::write(&self.path, &stored, LAYOUT)
     }
-}
-
-fn seal(bytes: &[u8]) -> [u8; 8] {
-    xxh64(bytes, LAYOUT).to_le_bytes()
 }
 
 fn changed(folder: &Path) -> Option<(i64, i64)> {

@@ -16,6 +16,7 @@ pub const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Lock {
     _file: File,
     identity: (u64, u64),
+    contended: bool,
 }
 
 impl Lock {
@@ -24,7 +25,13 @@ impl Lock {
         let start = Instant::now();
         loop {
             let left = patience.saturating_sub(start.elapsed());
-            let file = wait(open(path)?, left).doing("lock", path)?;
+            let file = open(path)?;
+            let contended = !try_lock(&file).doing("lock", path)?;
+            let file = if contended {
+                wait(file, left).doing("lock", path)?
+            } else {
+                Some(file)
+            };
             let file = file.ok_or_else(|| StoreError::LockTimeout {
                 path: path.to_owned(),
                 waited: patience,
@@ -34,10 +41,16 @@ impl Lock {
             if status.nlink() > 0 {
                 return Ok(Lock {
                     _file: file,
+                    contended,
                     identity: (status.dev(), status.ino()),
                 });
             }
         }
+    }
+
+    /// Whether another process had it first.
+    pub fn was_contended(&self) -> bool {
+        self.contended
     }
 
     /// Whether `path` names the file held; locking it a second time would wait for ever.
@@ -55,13 +68,16 @@ fn open(path: &Path) -> Result<File> {
     Ok(private_file().open(path).doing("open", path)?)
 }
 
+fn try_lock(file: &File) -> io::Result<bool> {
+    match file.try_lock_exclusive() {
+        Err(error) if error.kind() == fs2::lock_contended_error().kind() => Ok(false),
+        result => result.map(|()| true),
+    }
+}
+
 /// `flock` has no timeout, and polling would starve callers in a burst, so a thread waits in the
 /// kernel's queue. If it gets the lock after we gave up, it drops it at once.
 fn wait(file: File, patience: Duration) -> io::Result<Option<File>> {
-    match file.try_lock_exclusive() {
-        Err(error) if error.kind() == fs2::lock_contended_error().kind() => {}
-        result => return result.map(|()| Some(file)),
-    }
     let (sender, receiver) = mpsc::sync_channel(1);
     thread::Builder::new().stack_size(64 << 10).spawn(move || {
         let _ = sender.send(file.lock_exclusive().map(|()| file));

@@ -1,4 +1,4 @@
-//! A network's files: its locks, its blocks, the roster, the log and host-local's folder.
+//! A network's files. Anyone may read them through [`Store`]; only a [`Transaction`] changes them.
 
 mod blocks;
 mod format;
@@ -8,6 +8,8 @@ mod lock;
 mod log;
 mod roster;
 mod scan;
+mod sealed;
+mod transaction;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::Write;
@@ -15,14 +17,19 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use blocks::{Contents, Entry, Store};
-pub use host_local::HostLocalFolder;
-pub use index::Index;
+use nix::unistd::{AccessFlags, access};
+use serde::de::DeserializeOwned;
+
+pub use blocks::{Contents, Entry};
 pub use lock::{LOCK_TIMEOUT, Lock};
 pub use log::{Log, printable};
-pub use roster::Roster;
+pub use scan::Scope;
+pub use transaction::{Freed, LastLook, Mode, Transaction};
 
-use crate::host::{Doing, IoError};
+use crate::config::{Locator, excerpt};
+use crate::host::{Doing, IoError, if_exists};
+use blocks::escape_name;
+use host_local::HostLocalFolder;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -49,6 +56,84 @@ pub enum StoreError {
 }
 
 pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// Where a network's files are.
+pub struct Store {
+    name: String,
+    folder: PathBuf,
+    nodes: PathBuf,
+    host_local: HostLocalFolder,
+    stands_in_for_host_local: bool,
+}
+
+impl Store {
+    pub fn at(locator: &Locator) -> Store {
+        let folder = locator.folder();
+        Store {
+            name: locator.name.clone(),
+            nodes: folder.join("nodes"),
+            host_local: HostLocalFolder::at(locator.host_local_folder(), &folder),
+            stands_in_for_host_local: false,
+            folder,
+        }
+    }
+
+    /// The same, for a call that keeps host-local's files even if there are none yet.
+    pub fn standing_in_for_host_local(self, stands_in_for_host_local: bool) -> Store {
+        Store {
+            stands_in_for_host_local,
+            ..self
+        }
+    }
+
+    pub fn stands_in_for_host_local(&self) -> bool {
+        self.stands_in_for_host_local
+    }
+
+    pub fn network_name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn check_node_name(node: &str) -> Result<()> {
+        match escape_name(node).len() {
+            1..=253 => Ok(()),
+            _ => Err(StoreError::NodeName(excerpt(node).to_owned())),
+        }
+    }
+
+    /// Whether either we or host-local have served the network.
+    pub fn has_state(&self) -> Result<bool> {
+        let ours = if_exists(self.folder.metadata()).doing("read", &self.folder)?;
+        Ok(ours.is_some() || self.host_local.has_state()?)
+    }
+
+    /// Fails if the folder could not be made or written, without making it.
+    pub fn check_writable(&self) -> Result<()> {
+        let mut paths = self.folder.ancestors();
+        let nearest = paths.find(|path| path.symlink_metadata().is_ok());
+        let inside = nearest.unwrap_or(Path::new(".")).join(".");
+        Ok(access(&inside, AccessFlags::W_OK).doing("write in", &self.folder)?)
+    }
+
+    /// Serialises a node's dealings with the cluster. It is taken before any other lock.
+    pub fn lock_cluster(&self, patience: Duration) -> Result<Lock> {
+        Lock::take(&self.nodes.join(".cluster-lock"), patience)
+    }
+
+    /// Lets calls that all need a survey wait for one. It is taken before the network's lock.
+    pub fn lock_survey(&self) -> Result<Lock> {
+        Lock::take(&self.nodes.join(".survey-lock"), LOCK_TIMEOUT)
+    }
+
+    /// What was last saved of the cluster's answers, if it can be read.
+    pub fn cluster_cache<T: DeserializeOwned>(&self, node: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.cluster_cache_path(node)).ok()?).ok()
+    }
+
+    fn cluster_cache_path(&self, node: &str) -> PathBuf {
+        self.nodes.join(escape_name(node)).join(".kept.json")
+    }
+}
 
 fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -81,7 +166,7 @@ fn sync_parent(path: &Path) -> Result<()> {
 
 /// Puts a whole file in place, or leaves the old one. The caller holds the network's lock, so one
 /// temporary name per folder is enough, and a killed call leaves no more than that behind.
-pub fn replace_file(path: &Path, bytes: &[u8], durable: bool) -> Result<()> {
+fn replace_file(path: &Path, bytes: &[u8], durable: bool) -> Result<()> {
     path.parent().map_or(Ok(()), make_folder)?;
     let draft = path.with_file_name(".draft");
     let written = private_file()

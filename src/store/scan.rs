@@ -1,63 +1,99 @@
 //! What a call reads of a network before it does anything: each block's vacancies, and the
 //! caller's own records. Other holders' records are passed over undecoded.
 
-use super::Result;
-use super::blocks::{Entry, Store};
+use super::blocks::Entry;
 use super::format::{self, Glance, Sieve};
 use super::index::{Full, Holders, Index, is_edge};
+use super::{Result, Store, StoreError};
 use crate::allocate::{Attachment, Block, BlockId, Boot, Record, Vacancy};
 
+/// How much of the state a call reads before it starts.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    /// The blocks that have room.
+    Room,
+    /// Those, and the blocks that may name this attachment.
+    Attachment(&'a Attachment),
+    /// Every file, taking nothing from a cache.
+    Everything,
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn caller(self) -> Option<&'a Attachment> {
+        match self {
+            Scope::Attachment(caller) => Some(caller),
+            Scope::Room | Scope::Everything => None,
+        }
+    }
+}
+
 pub struct Scan {
-    /// Lowest first.
+    /// Sorted.
     pub blocks: Vec<Block>,
     /// The records that name the caller, past holdings included.
     pub own: Vec<Entry>,
+    /// Blocks whose files could not be read. In `blocks` they are damaged and full.
+    pub unreadable: Vec<(BlockId, StoreError)>,
     pub index: Index,
 }
 
 struct Scanner<'a> {
     store: &'a Store,
     boot: Boot,
-    persistent: bool,
     caller: Option<&'a Attachment>,
     sieve: Sieve,
 }
 
 impl Store {
-    /// Only a call for one attachment goes by the index; any other looks at every file.
-    pub fn scan(&self, boot: Boot, persistent: bool, caller: Option<&Attachment>) -> Result<Scan> {
+    pub(super) fn scan(&self, boot: Boot, scope: Scope) -> Result<Scan> {
+        let caller = scope.caller();
         let scanner = Scanner {
             store: self,
             boot,
-            persistent,
             caller,
             sieve: Sieve::new(boot, caller.map(|caller| &*caller.container)),
         };
-        let context = (boot, persistent);
-        match caller.and_then(|_| scanner.scan(Index::read(self, context)?).ok()) {
-            Some(scan) => Ok(scan),
-            None => scanner.scan(Index::list(self, context)?),
+        if !matches!(scope, Scope::Everything)
+            && let Some(index) = Index::read(self, boot)
+            && let Ok(scan) = scanner.scan(index)
+            && scan.unreadable.is_empty()
+        {
+            return Ok(scan);
         }
+        scanner.scan(Index::list(self, boot)?)
     }
 }
 
 impl Scanner<'_> {
     fn scan(&self, mut index: Index) -> Result<Scan> {
         let count = index.blocks().len();
-        let (mut blocks, mut own) = (Vec::with_capacity(count), Vec::new());
+        let (mut blocks, mut own, mut unreadable) = (Vec::with_capacity(count), vec![], vec![]);
         for number in 0..count {
             let (id, full) = &index.blocks()[number];
-            if let (Some(full), Some(caller)) = (full, self.caller)
-                && !full.holders.may_include(&caller.container)
-            {
+            let names_caller = |full: &Full| {
+                self.caller
+                    .is_some_and(|it| full.holders.may_include(&it.container))
+            };
+            if let Some(full) = full.as_ref().filter(|full| !names_caller(full)) {
                 blocks.push(full.block(id));
                 continue;
             }
-            let (block, holders) = self.read(id, &mut own)?;
+            let (block, holders) = match self.read(id, &mut own) {
+                Err(error @ StoreError::Io(_)) => {
+                    unreadable.push((id.clone(), error));
+                    (Block::unreadable(id), Holders::default())
+                }
+                read => read?,
+            };
             index.learn(number, Full::of(&block, holders));
             blocks.push(block);
         }
-        Ok(Scan { blocks, own, index })
+        Ok(Scan {
+            blocks,
+            own,
+            unreadable,
+            index,
+        })
     }
 
     /// The block, and its holders if it is full. The caller's records are added to `own`.
@@ -77,7 +113,7 @@ impl Scanner<'_> {
                 },
             };
             sound += 1;
-            vacancies.extend(Vacancy::of(&record, offset, self.boot, self.persistent));
+            vacancies.extend(Vacancy::of(&record, offset, self.boot));
             let named = record.attachment().zip(self.caller);
             if named.is_some_and(|(by, caller)| by.covers(caller)) {
                 own.push(Entry {

@@ -1,31 +1,19 @@
-//! The copy that a node keeps of what the API told it, so that most calls ask nothing.
+//! What the API last told a node, so that most calls ask nothing.
 
-use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::address::{AddressSet, Family};
-use crate::allocate::{ClaimRef, Moment};
+use crate::allocate::{Claim, ClusterView, Moment};
 use crate::config::{PoolOptions, PoolSelection};
-use crate::store::{self, replace_file};
 
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// `gc --nodes` waits this long before it frees a claim, so no node can still be relying on it.
 const USABLE_FOR: Duration = Duration::from_secs(3600);
 /// How long a silent API server, or a full pool, is not asked again.
 const LEFT_ALONE_FOR: Duration = Duration::from_secs(5);
-
-/// A node's right to a block.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Claim {
-    pub cidr: IpNet,
-    pub reference: ClaimRef,
-    /// The part of the block that is ours to lease.
-    pub leasable: AddressSet,
-}
 
 /// The pools that a ledger dictates.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,10 +40,12 @@ impl Offer {
 /// Only a cache: one that cannot be read, in this release or another, is asked for again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterCache {
-    /// Whom it was learnt from; another ledger or kubeconfig makes it void.
+    /// The ledger and kubeconfig that it came through. With another it is not used.
     pub source: String,
     pub asked: Moment,
+    /// When the API last failed to answer.
     pub unanswered: Option<Moment>,
+    /// When an Event last said that a pool is exhausted.
     pub reported: Option<Moment>,
     /// A claim was begun and has not been seen to its end, so the ledger may have one more.
     pub claiming: bool,
@@ -64,6 +54,17 @@ pub struct ClusterCache {
     pub claims: Vec<Claim>,
     /// Pools in which the ledger had no block for us, and why.
     pub full: Vec<(IpNet, Moment, String)>,
+    #[serde(default)]
+    pub from_pod_cidr: FromPodCidr,
+}
+
+/// What holds for a node that has come to shared pools from its podCIDR, with pods running.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FromPodCidr {
+    /// The podCIDRs outside which it claims nothing, since other nodes' pods may be anywhere else.
+    pub confined_to: Vec<IpNet>,
+    pub pinned: AddressSet,
+    pub last_resort: AddressSet,
 }
 
 impl ClusterCache {
@@ -78,16 +79,21 @@ impl ClusterCache {
             offer: None,
             claims: Vec::new(),
             full: Vec::new(),
+            from_pod_cidr: FromPodCidr::default(),
         }
     }
 
-    pub fn read(path: &Path, source: &str) -> Option<ClusterCache> {
-        let kept: ClusterCache = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-        (kept.source == source).then_some(kept)
-    }
-
-    pub fn write(&self, path: &Path) -> store::Result<()> {
-        replace_file(path, &serde_json::to_vec(self).unwrap_or_default(), false)
+    pub fn view(&self, now: Moment) -> ClusterView {
+        let recent = |(pool, at, why): &(IpNet, Moment, String)| {
+            at.is_within(LEFT_ALONE_FOR, now)
+                .then(|| (*pool, why.clone()))
+        };
+        ClusterView {
+            claims: self.claims.clone(),
+            exhausted: self.full.iter().filter_map(recent).collect(),
+            pinned: self.from_pod_cidr.pinned.clone(),
+            last_resort: self.from_pod_cidr.last_resort.clone(),
+        }
     }
 
     pub fn is_fresh(&self, now: Moment) -> bool {
@@ -101,17 +107,6 @@ impl ClusterCache {
     pub fn was_just_unanswered(&self, now: Moment) -> bool {
         self.unanswered
             .is_some_and(|at| at.is_within(LEFT_ALONE_FOR, now))
-    }
-
-    /// Why `pool` had no block for us, if that was a moment ago.
-    pub fn was_just_full(&self, pool: IpNet, now: Moment) -> Option<&str> {
-        let mut recent = self
-            .full
-            .iter()
-            .filter(|(_, at, _)| at.is_within(LEFT_ALONE_FOR, now));
-        recent
-            .find(|(cidr, ..)| *cidr == pool)
-            .map(|(.., why)| why.as_str())
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &String> {

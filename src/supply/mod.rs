@@ -1,132 +1,137 @@
-//! Who owns which block. Only getting or returning a whole block comes here.
+//! Where a node's blocks come from. Each source has a folder, and an arm in [`open`].
 //!
-//! With the `file` ledger the block files are the claims, so a claim is made under the network's
-//! lock and needs only arithmetic ([`file`]). The others live in the cluster, are never called
-//! under that lock, and share the [`Ledger`] trait.
+//! | Source | A block is claimed by |
+//! |---|---|
+//! | `ranges` | nothing: the whole range is the node's |
+//! | `file` | creating its file, under the network's lock |
+//! | `kubernetes` | creating a `BlockClaim` |
+//! | `calico` | marking addresses in an `IPAMBlock` |
+//!
+//! The last two are [`Ledger`]s, which a call uses through a [`ClusterSession`]. Between sessions,
+//! calls go by the [`ClusterCache`].
 
 mod cache;
 pub mod calico;
-pub mod file;
+mod file;
 pub mod kubernetes;
+mod ledger;
+mod network;
+mod ranges;
+mod session;
+mod spares;
 
-use std::time::Duration;
+use std::rc::Rc;
 
-use ipnet::IpNet;
-use serde::Serialize;
+pub use cache::{ClusterCache, Offer};
+pub use ledger::{Action, Collected, Ledger, LedgerError, LedgerResult, Listed, Outcome};
+pub use network::Network;
+pub use session::{BRIEFLY, Claimed, ClusterSession, PATIENTLY, Resolution};
 
-use crate::address::{Address, AddressSet};
-use crate::allocate::ClaimRef;
-use crate::config::{Config, Pool, Source};
+use crate::allocate::Supply;
+use crate::config::{Access, Config, ConfigError, Layout, Source};
+use crate::evidence::Interrupted;
+use crate::host::IoError;
 use crate::kube::{Api, ApiError};
-pub use cache::{Claim, ClusterCache, Offer};
+use crate::recovery;
+use crate::store::{Store, StoreError};
 
-pub type Result<T> = std::result::Result<T, ApiError>;
+/// A source of blocks, for one node.
+pub trait BlockSource: Supply {
+    fn describe(&self) -> Description<'_>;
 
-/// The block that a node would like.
-pub struct BlockRequest {
-    pub pool: Pool,
-    /// An address that it must hold.
-    pub containing: Option<Address>,
-    /// The node's block files, which a new block must not overlap.
-    pub local: AddressSet,
-    /// Whether the node is below its limit of blocks. If not, only a block that it has may grow.
-    pub may_add_block: bool,
+    /// Its pools. Those that the cluster decides are known only from the `cache`.
+    fn layout(&self, cache: Option<&ClusterCache>) -> std::result::Result<Rc<Layout>, ConfigError>;
+
+    /// How it reaches the cluster, if it needs to.
+    fn access(&self) -> Option<&Access> {
+        None
+    }
+
+    fn ledger<'a>(&'a self, _api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
+        None
+    }
+
+    /// Refuses an ADD that, as the network is configured, would lead to duplicates.
+    fn admit(&self, _is_kubernetes_pod: bool, _store: &Store) -> Result<()> {
+        Ok(())
+    }
 }
 
-pub enum Outcome {
-    Granted(Claim),
-    /// Why not, as a clause: "node \"n2\" has claimed it".
-    Denied(String),
+/// What operators are told of a source.
+#[derive(Default)]
+pub struct Description<'a> {
+    /// `None` in host-local mode.
+    pub ledger: Option<&'static str>,
+    pub address_space: Option<&'a str>,
+    /// Where the pools come from, if not all from the configuration.
+    pub pools_from: Option<&'static str>,
+    /// Whether ADD may be given ranges that no other call sees.
+    pub has_hidden_ranges: bool,
+    /// Something that is tolerated, but gives out duplicates.
+    pub hazard: Option<&'static str>,
+    /// Something that `validate` should mention.
+    pub advice: Option<&'static str>,
 }
 
-/// One of the node's claims as the ledger lists it.
-pub struct OwnClaim {
-    pub claim: Claim,
-    /// If not, it needs [`Ledger::confirm`] before it is used.
-    pub sound: bool,
+impl Description<'_> {
+    pub fn mode(&self) -> &'static str {
+        self.ledger.map_or("host-local", |_| "block")
+    }
 }
 
-/// Any node's claim, for operators.
-#[derive(Clone, Debug, Serialize)]
-pub struct Listed {
-    pub cidr: IpNet,
-    pub node: String,
-    /// What is wrong with it, if anything.
-    pub problem: Option<String>,
+/// The one place that tells the sources apart.
+fn open<'a>(config: &'a Config, node: &str) -> Result<Box<dyn BlockSource + 'a>> {
+    Ok(match &config.source {
+        Source::Ranges(ranges) => Box::new(ranges::Source::new(config, node, ranges)?),
+        Source::File { pools, by_default } => {
+            Box::new(file::Source::new(config, pools, *by_default)?)
+        }
+        Source::Kubernetes {
+            pools,
+            access,
+            address_space,
+        } => Box::new(kubernetes::Source::new(
+            config,
+            node,
+            pools,
+            access,
+            address_space.as_deref(),
+        )?),
+        Source::Calico { access } => Box::new(calico::Source::new(config, node, access)),
+    })
 }
 
-/// What `gc --nodes` did about one claim.
-#[derive(Debug, Serialize)]
-pub struct Collected {
-    pub cidr: IpNet,
-    pub node: String,
-    pub action: Action,
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+    #[error(transparent)]
+    Ledger(#[from] LedgerError),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(into = "&str")]
-pub enum Action {
-    Mark,
-    Wait,
-    Unmark,
-    Delete,
-}
+pub type Result<T> = std::result::Result<T, Error>;
 
-impl Action {
-    /// What is due for a claim, given whether its node is gone and how long ago that was noted.
-    fn due(gone: bool, marked_for: Option<Duration>, grace: Duration) -> Option<Action> {
-        match marked_for {
-            _ if !gone => marked_for.map(|_| Action::Unmark),
-            _ if marked_for.unwrap_or_default() >= grace => Some(Action::Delete),
-            Some(_) => Some(Action::Wait),
-            None => Some(Action::Mark),
+impl From<recovery::Error> for Error {
+    fn from(error: recovery::Error) -> Error {
+        match error {
+            recovery::Error::Store(error) => error.into(),
+            recovery::Error::Interrupted(error) => error.into(),
         }
     }
 }
 
-impl From<Action> for &str {
-    fn from(action: Action) -> &'static str {
-        match action {
-            Action::Mark => "marked",
-            Action::Wait => "waiting",
-            Action::Unmark => "unmarked",
-            Action::Delete => "deleted",
-        }
+impl From<IoError> for Error {
+    fn from(error: IoError) -> Error {
+        Error::Store(error.into())
     }
 }
 
-pub trait Ledger {
-    /// The pools, if it is the ledger that decides them, as they apply to `namespaces`.
-    fn offer(&self, _namespaces: &[String]) -> Result<Option<Offer>> {
-        Ok(None)
-    }
-
-    /// This node's claims. `known` are the UIDs in its block files.
-    fn holdings(&self, known: &[&str]) -> Result<Vec<OwnClaim>>;
-
-    /// More addresses for this node.
-    fn claim(&self, request: &BlockRequest) -> Result<Outcome>;
-
-    /// Makes sure of a block that the node has a file for, in which it holds `leased`: adopts its
-    /// own claim again, or makes a new one. Either way the claim's version changes, which voids any
-    /// delete still on its way. Call it on the value that gave the holdings, which remembers `known`.
-    fn confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Outcome>;
-
-    /// Fails with 409 if the claim has changed since `claim` was recorded.
-    fn give_back(&self, block: IpNet, claim: &ClaimRef) -> Result<()>;
-
-    /// Every node's claims.
-    fn list(&self) -> Result<Vec<Listed>>;
-
-    /// Marks the claims of nodes that are gone, and frees those marked for `grace`.
-    fn collect_nodes(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>>;
-}
-
-/// The cluster's ledger, if the configuration uses one.
-pub fn open<'a>(config: &'a Config, node: &'a str, api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
-    match config.source {
-        Source::Ranges | Source::File => None,
-        Source::Calico => Some(Box::new(calico::Calico::new(config, node, api))),
-        Source::Kubernetes => Some(Box::new(kubernetes::Kubernetes::new(config, node, api))),
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Error {
+        Error::Ledger(error.into())
     }
 }

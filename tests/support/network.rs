@@ -1,11 +1,34 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Call, EXE, Netns, Reply, snapshot};
+
+/// Runs a program in an empty netns, with no right to look into any other. Where an ordinary user
+/// may not make one, the program sees the machine's own addresses, and no more.
+static BLINDFOLD: LazyLock<&[&str]> = LazyLock::new(|| {
+    const ROOT: &[&str] = &[
+        "unshare",
+        "--net",
+        "setpriv",
+        "--bounding-set=-sys_admin,-net_admin",
+        "--inh-caps=-sys_admin,-net_admin",
+    ];
+    const USER: &[&str] = &["unshare", "--map-current-user", "--net"];
+    if nix::unistd::geteuid().is_root() {
+        return ROOT;
+    }
+    let tried = Command::new(USER[0]).args(&USER[1..]).arg("true").output();
+    if tried.is_ok_and(|it| it.status.success()) {
+        USER
+    } else {
+        &[]
+    }
+});
 
 /// A network whose state is in a scratch folder.
 pub struct Network {
@@ -27,8 +50,8 @@ impl Network {
         network
     }
 
-    /// The same, but even as root its calls cannot survey. So it may use any CIDR, whatever
-    /// addresses this machine has.
+    /// The same, but its calls see nothing of this machine, even as root. So it may use any CIDR,
+    /// whatever addresses the machine and its namespaces have.
     pub fn unsurveyed(ipam: Value) -> Self {
         Self {
             surveys: false,
@@ -71,14 +94,10 @@ impl Network {
     /// A call for `eth0` whose netns is no mounted netns, so its lease always counts as alive.
     pub fn call(&self, verb: &str, container: &str) -> Call {
         let call = Call::new(self.config.clone(), verb, container);
-        if self.surveys || !nix::unistd::geteuid().is_root() {
+        if self.surveys {
             return call;
         }
-        call.wrapper([
-            "setpriv",
-            "--bounding-set=-sys_admin",
-            "--inh-caps=-sys_admin",
-        ])
+        call.wrapper(*BLINDFOLD)
     }
 
     pub fn add(&self, container: &str) -> Reply {
@@ -111,8 +130,11 @@ impl Network {
 
     /// `block-ipam ARGS --config FILE`, not yet run.
     pub fn cli_command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(EXE);
-        command.args(args).arg("--config").arg(self.config_file());
+        let wrapper = if self.surveys { &[] } else { *BLINDFOLD };
+        let mut words = wrapper.iter().chain([&EXE]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).args(args);
+        command.arg("--config").arg(self.config_file());
         command
     }
 

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use sha2::Sha256;
 use sha3::{Digest, Sha3_256};
 
+use super::Result;
 use super::records::{AFFINITY, cidr_of, is_deleted, name_of, set, text};
 use crate::address::Family;
 use crate::kube::Api;
-use crate::supply::Result;
 
 const HOST_LABEL: &str = "projectcalico.org/hostname-hash";
 const TYPE_LABEL: &str = "projectcalico.org/affinity-type";

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::records::{BLOCK, cidr_of, is_deleted, is_draft, items, name_of, set, text};
 use crate::address::{Address, AddressSet, Span, is_block};
+use crate::allocate::Claim;
 use crate::allocate::ClaimRef;
 use crate::host::{time_since, timestamp};
-use crate::supply::Claim;
 
 const OWNER: &str = "block-ipam";
 const WINDOWS_HANDLE: &str = "windows-reserved-ipam-handle";

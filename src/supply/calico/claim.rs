@@ -4,13 +4,15 @@
 use ipnet::IpNet;
 
 use super::Calico;
+use super::Result;
 use super::affinity::{Affinity, State};
 use super::block::IpamBlock;
 use super::pools::{IpPool, Limits, node_labels};
 use super::records::BLOCK;
 use crate::address::{Address, AddressSet, Family, Span};
+use crate::allocate::BlockRequest;
 use crate::allocate::whole_block;
-use crate::supply::{BlockRequest, Outcome, Result};
+use crate::supply::Outcome;
 
 type Blocks = [(IpNet, Option<IpamBlock>)];
 
@@ -132,7 +134,7 @@ impl Calico<'_> {
         if !request.may_add_block {
             return denied(AT_OWN_LIMIT);
         }
-        // The request rests on the kept copy, and a block of yesterday's size could overlap another.
+        // The request rests on the cache, and a block of yesterday's size could overlap another.
         if !pools
             .iter()
             .any(|pool| pool.serves_pods() && pool.has_block(cidr))

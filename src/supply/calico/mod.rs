@@ -7,28 +7,32 @@
 mod affinity;
 mod block;
 mod claim;
+mod hand_back;
 mod pools;
 mod records;
 mod release;
 mod selector;
+mod source;
 
 use std::time::Duration;
 
 use ipnet::IpNet;
 use serde_json::Value;
 
-pub use release::{Handover, Tenant};
+pub use hand_back::{HandedBack, hand_back};
+pub(super) use source::Source;
 
-use super::{BlockRequest, Collected, Ledger, Listed, Outcome, OwnClaim, Result};
+use super::{Collected, Ledger, LedgerResult, Listed, Offer, Outcome};
 use crate::address::AddressSet;
-use crate::allocate::ClaimRef;
+use crate::allocate::{BlockRequest, ClaimRef, Origin, OwnClaim};
 use crate::config::Config;
 use crate::kube::{Api, ApiError};
-use crate::supply::Offer;
 use affinity::{Affinity, State};
 use block::{IpamBlock, Owner};
 use pools::Limits;
 use records::{BLOCK, cidr_of, name_of, retrying};
+
+type Result<T> = std::result::Result<T, ApiError>;
 
 const MALFORMED: &str = "its allocations do not agree with its CIDR and attributes";
 
@@ -81,12 +85,12 @@ impl<'a> Calico<'a> {
 }
 
 impl Ledger for Calico<'_> {
-    fn offer(&self, namespaces: &[String]) -> Result<Option<Offer>> {
-        pools::offer(self.api, &self.owner.node, namespaces).map(Some)
+    fn offer(&self, namespaces: &[String]) -> LedgerResult<Option<Offer>> {
+        Ok(Some(pools::offer(self.api, &self.owner.node, namespaces)?))
     }
 
-    fn holdings(&self, _known: &[&str]) -> Result<Vec<OwnClaim>> {
-        let mut holdings = Vec::new();
+    fn own_claims(&self, _known: &[&str]) -> LedgerResult<Vec<OwnClaim>> {
+        let mut claims = Vec::new();
         for affinity in Affinity::of_node(self.api, &self.owner.node)? {
             let block = BLOCK
                 .peek(self.api, &name_of(affinity.cidr))?
@@ -97,40 +101,45 @@ impl Ledger for Calico<'_> {
                 continue;
             };
             // A free address may be one whose mark was taken away under a running pod.
-            let sound = affinity.state() == Some(State::Confirmed)
+            let confirmed = affinity.state() == Some(State::Confirmed)
                 && block.pin(&self.owner).is_some()
                 && block.node_gone_for(&self.owner).is_none()
                 && self.free(&block)?.is_empty();
-            holdings.push(OwnClaim { claim, sound });
+            claims.push(OwnClaim {
+                claim,
+                confirmed,
+                origin: Origin::Node,
+            });
         }
-        Ok(holdings)
+        Ok(claims)
     }
 
-    fn claim(&self, request: &BlockRequest) -> Result<Outcome> {
+    fn claim(&self, request: &BlockRequest, _: Origin) -> LedgerResult<Outcome> {
         let mut start = xxhash_rust::xxh64::xxh64(self.owner.node.as_bytes(), 0);
-        retrying(self.api, || match request.containing {
+        let outcome = retrying(self.api, || match request.containing {
             Some(address) => self.claim_address(request, address),
             None => self.claim_any(request, std::mem::replace(&mut start, fastrand::u64(..))),
-        })
+        });
+        Ok(outcome?)
     }
 
-    fn confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Outcome> {
-        retrying(self.api, || self.claim_again(block, leased))
+    fn confirm(&self, block: IpNet, leased: &AddressSet, _: Origin) -> LedgerResult<Outcome> {
+        Ok(retrying(self.api, || self.claim_again(block, leased))?)
     }
 
-    fn give_back(&self, cidr: IpNet, claim: &ClaimRef) -> Result<()> {
+    fn give_back(&self, cidr: IpNet, claim: &ClaimRef) -> LedgerResult<()> {
         let is_unchanged = |block: &IpamBlock| {
             block
                 .claim(&self.owner)
                 .is_none_or(|now| now.reference == *claim)
         };
-        match retrying(self.api, || self.release(&self.owner, cidr, is_unchanged))? {
-            true => Ok(()),
-            false => Err(BLOCK.changed(cidr)),
+        if !retrying(self.api, || self.release(&self.owner, cidr, is_unchanged))? {
+            return Err(BLOCK.changed(cidr).into());
         }
+        Ok(())
     }
 
-    fn list(&self) -> Result<Vec<Listed>> {
+    fn list(&self) -> LedgerResult<Vec<Listed>> {
         let affinities = Affinity::list(self.api, &[])?;
         let mut listed = Vec::new();
         for (cidr, block) in self.blocks()? {
@@ -163,8 +172,8 @@ impl Ledger for Calico<'_> {
         Ok(listed)
     }
 
-    fn collect_nodes(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
-        self.collect(grace, dry_run)
+    fn collect_nodes(&self, grace: Duration, dry_run: bool) -> LedgerResult<Vec<Collected>> {
+        Ok(self.collect(grace, dry_run)?)
     }
 }
 

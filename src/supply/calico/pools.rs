@@ -6,13 +6,13 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde_json::Value;
 
+use super::Result;
 use super::records::{CONFIG, POOL, RESERVATION, cidr_of, items, text};
 use super::selector::{Labels, Selector};
 use crate::address::{AddressSet, Family, Span};
 use crate::config::{PoolOptions, checked_block_size, excerpt};
 use crate::kube::{Api, ApiError, Node};
 use crate::supply::Offer;
-use crate::supply::Result;
 
 /// The IPAMConfig, or Calico's defaults where there is none.
 pub struct Limits {

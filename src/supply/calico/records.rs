@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::Result;
 use crate::kube::{Api, ApiError};
-use crate::supply::Result;
 
 const GROUP: &str = "crd.projectcalico.org/v1";
 

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Calico;
+use super::Result;
 use super::affinity::{Affinity, State};
 use super::block::{IpamBlock, Owner};
 use super::pools::Limits;
@@ -17,7 +18,7 @@ use crate::address::{Address, AddressSet};
 use crate::allocate::Pod;
 use crate::host::timestamp;
 use crate::kube::Node;
-use crate::supply::{Action, Collected, Result};
+use crate::supply::{Action, Collected};
 
 /// A lease, as far as Calico's records can express it.
 pub struct Tenant {

@@ -8,12 +8,14 @@ use ipnet::IpNet;
 use kube::core::WatchEvent;
 use serde::{Deserialize, Serialize};
 
+use super::Result;
 use crate::address::{Address, Family, Span};
-use crate::allocate::ClaimRef;
+use crate::allocate::{ClaimRef, Origin};
 use crate::kube::{Api, ApiError, List, Meta};
-use crate::supply::Result;
 
 pub(super) const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
+/// Labels a claim that stems from a podCIDR. The first release keeps labels that it does not know.
+const POD_CIDR: &str = "block-ipam.io/pod-cidr";
 const INSTALL: &str =
     "as the cluster's administrator, run `block-ipam manifests | kubectl apply -f -`";
 
@@ -51,8 +53,8 @@ pub struct Status {
 }
 
 impl BlockClaim {
-    pub(super) fn new(spec: Spec) -> BlockClaim {
-        BlockClaim {
+    pub(super) fn new(spec: Spec, origin: Origin) -> BlockClaim {
+        let mut claim = BlockClaim {
             api_version: "block-ipam.io/v1".into(),
             kind: "BlockClaim".into(),
             metadata: Meta {
@@ -61,7 +63,28 @@ impl BlockClaim {
             },
             spec,
             status: Status::default(),
+        };
+        claim.set_origin(origin);
+        claim
+    }
+
+    pub fn origin(&self) -> Origin {
+        match self.metadata.labels.get(POD_CIDR).map(String::as_str) {
+            Some("offered") => Origin::Offered,
+            Some("adopted") => Origin::Adopted,
+            Some("confined") => Origin::Confined,
+            _ => Origin::Node,
         }
+    }
+
+    pub(super) fn set_origin(&mut self, origin: Origin) {
+        let word = match origin {
+            Origin::Node => return,
+            Origin::Confined => "confined",
+            Origin::Offered => "offered",
+            Origin::Adopted => "adopted",
+        };
+        self.metadata.labels.insert(POD_CIDR.into(), word.into());
     }
 
     pub(super) fn reference(&self) -> ClaimRef {
@@ -214,6 +237,18 @@ pub(super) fn delete(api: &Api, claim: &BlockClaim) -> Result<bool> {
     match api.delete(CLAIMS, name, uid, resource_version) {
         Err(error) if error.is(409) => Ok(false),
         result => result.map(|()| true).map_err(explain),
+    }
+}
+
+/// Adds `remedy` to a refusal for lack of a right.
+pub(super) fn forbidden_unless(error: ApiError, remedy: &'static str) -> ApiError {
+    if !error.is(403) {
+        return error;
+    }
+    ApiError::Setup {
+        problem: error.to_string(),
+        remedy,
+        missing: false,
     }
 }
 

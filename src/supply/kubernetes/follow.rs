@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use kube::core::WatchEvent;
 
+use super::Result;
 use super::claims::{self, BlockClaim, CLAIMS, Freshness};
 use crate::config::Access;
 use crate::kube::{Api, ApiError, List};
-use crate::supply::Result;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

@@ -4,36 +4,41 @@
 //! names, so a claim counts only once a read up to its own write shows no overlap. Of two
 //! overlapping claims the later one always sees the earlier, so at most one ever counts.
 
+mod adopt;
 mod claims;
 mod follow;
 mod orphans;
 mod search;
+mod source;
 
 use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
 use ipnet::IpNet;
 
+pub use adopt::{Adoption, adopt};
 pub use claims::{BlockClaim, Spec};
 pub use follow::{Change, all_claims, follow};
+pub(super) use source::Source;
 
-use super::{BlockRequest, Collected, Ledger, Listed, Outcome, OwnClaim, Result};
-use crate::address::{Address, AddressSet, Family};
-use crate::allocate::{ClaimRef, fitted_block};
-use crate::config::Config;
+use super::{Collected, Ledger, LedgerResult, Listed, Outcome};
+use crate::address::{Address, AddressSet};
+use crate::allocate::{BlockRequest, Claim, ClaimRef, Origin, OwnClaim, fitted_block};
 use crate::host;
 use crate::kube::{Api, ApiError, List, Node};
-use crate::supply::Claim;
 use claims::{CLAIMS, Freshness, region};
 use search::{Search, Step};
 
-pub struct Kubernetes<'a> {
+type Result<T> = std::result::Result<T, ApiError>;
+
+struct Kubernetes<'a> {
     api: &'a Api,
     network: &'a str,
     address_space: &'a str,
     node: &'a str,
     machine_id: String,
-    addresses: OnceCell<Vec<Address>>,
+    /// An empty one if the cluster has no such Node.
+    own_node: OnceCell<Node>,
     /// The UIDs in the node's block files, which stay its own when its machine ID changes.
     known: RefCell<Vec<String>>,
 }
@@ -47,42 +52,26 @@ enum Verdict {
 }
 
 impl<'a> Kubernetes<'a> {
-    pub fn new(config: &'a Config, node: &'a str, api: &'a Api) -> Kubernetes<'a> {
+    fn new(api: &'a Api, network: &'a str, address_space: &'a str, node: &'a str) -> Self {
         Kubernetes {
             api,
-            network: &config.locator.name,
-            address_space: config.address_space.as_deref().unwrap_or_default(),
+            network,
+            address_space,
             node,
             machine_id: host::machine_id(),
-            addresses: OnceCell::new(),
+            own_node: OnceCell::new(),
             known: RefCell::default(),
         }
     }
 
-    /// The Node's first internal address of each family; none if there is no such Node.
-    fn addresses(&self) -> Result<&[Address]> {
-        if let Some(addresses) = self.addresses.get() {
-            return Ok(addresses);
+    fn own_node(&self) -> Result<&Node> {
+        if let Some(node) = self.own_node.get() {
+            return Ok(node);
         }
-        let node = Node::get(self.api, self.node).map_err(|error| match error.is(403) {
-            true => ApiError::Setup {
-                problem: error.to_string(),
-                remedy: "set \"nodeName\" to the name of the Node that the kubeconfig belongs to",
-                missing: false,
-            },
-            false => error,
-        })?;
-        let all = node
-            .map(|node| node.internal_addresses())
-            .unwrap_or_default();
-        let first = |family| {
-            all.iter()
-                .copied()
-                .find(|address| address.family() == family)
-        };
-        Ok(self
-            .addresses
-            .get_or_init(|| Family::BOTH.into_iter().filter_map(first).collect()))
+        let remedy = "set \"nodeName\" to the name of the Node that the kubeconfig belongs to";
+        let node = Node::get(self.api, self.node);
+        let node = node.map_err(|error| claims::forbidden_unless(error, remedy))?;
+        Ok(self.own_node.get_or_init(|| node.unwrap_or_default()))
     }
 
     /// The address space's claims, of every network, that match `fields`.
@@ -95,7 +84,7 @@ impl<'a> Kubernetes<'a> {
         self.select(&[("region", &region.to_string())], freshness)
     }
 
-    fn own_claims(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+    fn list_own(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
         let mut claims = self.select(&[("node", self.node)], freshness)?.items;
         claims.retain(|claim| self.is_ours(claim));
         Ok(claims)
@@ -106,34 +95,49 @@ impl<'a> Kubernetes<'a> {
     }
 
     /// A machine that merely took over the name never adopts: its forerunner's pods may still run.
+    /// `adopt` cannot name the machine of a Node that reports none.
     fn is_ours(&self, claim: &BlockClaim) -> bool {
         claim.spec.node == self.node
             && claim.spec.network == self.network
             && claim.metadata.deletion_timestamp.is_none()
-            && (claim.spec.machine_id == self.machine_id || self.is_known(claim))
+            && (claim.spec.machine_id == self.machine_id
+                || self.is_known(claim)
+                || claim.origin() == Origin::Offered && claim.spec.machine_id.is_empty())
     }
 
-    fn create(&self, block: IpNet) -> Result<Option<BlockClaim>> {
-        let spec = Spec {
+    /// This node's, but for its addresses.
+    fn spec(&self, block: IpNet) -> Spec {
+        Spec {
             network: self.network.to_owned(),
             address_space: self.address_space.to_owned(),
             cidr: block,
             region: region(block.network()),
             node: self.node.to_owned(),
             machine_id: self.machine_id.clone(),
-            addresses: self.addresses()?.to_vec(),
+            addresses: Vec::new(),
             confirmations: 0,
+        }
+    }
+
+    fn create(&self, block: IpNet, origin: Origin) -> Result<Option<BlockClaim>> {
+        let spec = Spec {
+            addresses: self.own_node()?.next_hops(),
+            ..self.spec(block)
         };
-        claims::create(self.api, &BlockClaim::new(spec))
+        claims::create(self.api, &BlockClaim::new(spec, origin))
     }
 
     fn renew(&self, mut claim: BlockClaim) -> Result<Option<BlockClaim>> {
         // A write that changes nothing would keep the version.
         claim.spec.confirmations = claim.spec.confirmations.checked_add(1).unwrap_or(0);
         claim.spec.machine_id.clone_from(&self.machine_id);
-        // While the Node tells nothing, the last known addresses keep the block routed.
-        if !self.addresses()?.is_empty() {
-            claim.spec.addresses = self.addresses()?.to_vec();
+        // While the Node has no addresses, the last known ones keep the block routed.
+        let addresses = self.own_node()?.next_hops();
+        if !addresses.is_empty() {
+            claim.spec.addresses = addresses;
+        }
+        if claim.origin() == Origin::Offered {
+            claim.set_origin(Origin::Adopted);
         }
         claim.status.orphaned_since = None;
         claims::update(self.api, &claim)
@@ -156,8 +160,8 @@ impl<'a> Kubernetes<'a> {
 
     /// `None` if the race for `block` was lost. `free_at` is the version of a listing in which
     /// nothing overlapped it.
-    fn try_claim(&self, block: IpNet, free_at: &str) -> Result<Option<Claim>> {
-        let Some(created) = self.create(block)? else {
+    fn try_claim(&self, block: IpNet, free_at: &str, origin: Origin) -> Result<Option<Claim>> {
+        let Some(created) = self.create(block, origin)? else {
             return Ok(None);
         };
         if claims::is_first_since(self.api, &created, free_at) {
@@ -169,7 +173,7 @@ impl<'a> Kubernetes<'a> {
         }
     }
 
-    fn claim_any(&self, request: &BlockRequest) -> Result<Outcome> {
+    fn claim_any(&self, request: &BlockRequest, origin: Origin) -> Result<Outcome> {
         let (mut search, mut lost) = (Search::new(request), 0);
         loop {
             let region = match search.next(fastrand::u128(..)) {
@@ -180,7 +184,7 @@ impl<'a> Kubernetes<'a> {
                 }
                 Step::ReadRegion(region) => region,
                 Step::Claim(block) => {
-                    if let Some(claim) = self.try_claim(block, search.read_at(block))? {
+                    if let Some(claim) = self.try_claim(block, search.read_at(block), origin)? {
                         return Ok(Outcome::Granted(claim));
                     }
                     self.api.back_off(lost)?;
@@ -192,7 +196,12 @@ impl<'a> Kubernetes<'a> {
         }
     }
 
-    fn claim_around(&self, address: Address, request: &BlockRequest) -> Result<Outcome> {
+    fn claim_around(
+        &self,
+        address: Address,
+        request: &BlockRequest,
+        origin: Origin,
+    ) -> Result<Outcome> {
         let mut lost = 0;
         loop {
             let List {
@@ -210,7 +219,7 @@ impl<'a> Kubernetes<'a> {
                     "it lies in a block that this node has set aside".into(),
                 ));
             };
-            if let Some(claim) = self.try_claim(block, &metadata.resource_version)? {
+            if let Some(claim) = self.try_claim(block, &metadata.resource_version, origin)? {
                 return Ok(Outcome::Granted(claim));
             }
             self.api.back_off(lost)?;
@@ -219,7 +228,12 @@ impl<'a> Kubernetes<'a> {
     }
 
     /// `None` if a race was lost.
-    fn try_confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Option<Outcome>> {
+    fn try_confirm(
+        &self,
+        block: IpNet,
+        leased: &AddressSet,
+        origin: Origin,
+    ) -> Result<Option<Outcome>> {
         let mut claims = self
             .in_region(region(block.network()), Freshness::Latest)?
             .items;
@@ -230,7 +244,7 @@ impl<'a> Kubernetes<'a> {
         let written = match (own, claims.first()) {
             (Some(own), _) => self.renew(own.clone())?,
             (None, Some(other)) => return Ok(Some(Outcome::Denied(other.objection()))),
-            (None, None) => self.create(block)?,
+            (None, None) => self.create(block, origin)?,
         };
         let Some(written) = written else {
             return Ok(None);
@@ -254,46 +268,51 @@ impl<'a> Kubernetes<'a> {
 }
 
 impl Ledger for Kubernetes<'_> {
-    fn holdings(&self, known: &[&str]) -> Result<Vec<OwnClaim>> {
+    fn pod_cidrs(&self) -> LedgerResult<Vec<IpNet>> {
+        Ok(self.own_node()?.pod_cidrs())
+    }
+
+    fn own_claims(&self, known: &[&str]) -> LedgerResult<Vec<OwnClaim>> {
         self.known
             .replace(known.iter().map(|uid| uid.to_string()).collect());
-        // With an older etcd a consistent list reads every claim in the cluster, so the cache is
-        // believed when it has no news. It cannot hide that the claims are being collected: that
-        // follows the loss of the Node, which is read consistently.
-        let mut claims = self.own_claims(Freshness::Any)?;
+        // With an older etcd a consistent list reads every claim in the cluster, so the API server's
+        // cache is believed when it agrees with the files. It cannot hide that the claims are being
+        // collected: that follows the loss of the Node, which is read consistently.
+        let mut claims = self.list_own(Freshness::Any)?;
         if claims.len() != known.len() || !claims.iter().all(|claim| self.is_known(claim)) {
-            claims = self.own_claims(Freshness::Latest)?;
+            claims = self.list_own(Freshness::Latest)?;
         }
-        let holding = |claim: &BlockClaim| {
-            let addresses = self.addresses()?;
+        let own = |claim: &BlockClaim| {
+            let addresses = self.own_node()?.next_hops();
             // A claim in no block file may come from a call that died before it looked for overlap.
-            let sound = self.is_known(claim)
+            let confirmed = self.is_known(claim)
                 && claim.status.orphaned_since.is_none()
                 && claim.spec.machine_id == self.machine_id
                 && !addresses.is_empty()
                 && claim.spec.addresses == addresses;
             Ok(OwnClaim {
                 claim: granted(claim),
-                sound,
+                confirmed,
+                origin: claim.origin(),
             })
         };
-        claims.iter().map(holding).collect()
+        claims.iter().map(own).collect()
     }
 
-    fn claim(&self, request: &BlockRequest) -> Result<Outcome> {
-        match request.containing {
-            _ if !request.may_add_block => Ok(Outcome::Denied(
-                "the node has reached maxBlocksPerNode".into(),
-            )),
-            Some(address) => self.claim_around(address, request),
-            None => self.claim_any(request),
-        }
+    fn claim(&self, request: &BlockRequest, origin: Origin) -> LedgerResult<Outcome> {
+        Ok(match request.containing {
+            _ if !request.may_add_block => {
+                Outcome::Denied("the node has reached maxBlocksPerNode".into())
+            }
+            Some(address) => self.claim_around(address, request, origin)?,
+            None => self.claim_any(request, origin)?,
+        })
     }
 
-    fn confirm(&self, block: IpNet, leased: &AddressSet) -> Result<Outcome> {
+    fn confirm(&self, block: IpNet, leased: &AddressSet, origin: Origin) -> LedgerResult<Outcome> {
         let mut lost = 0;
         loop {
-            if let Some(outcome) = self.try_confirm(block, leased)? {
+            if let Some(outcome) = self.try_confirm(block, leased, origin)? {
                 return Ok(outcome);
             }
             self.api.back_off(lost)?;
@@ -301,23 +320,19 @@ impl Ledger for Kubernetes<'_> {
         }
     }
 
-    fn give_back(&self, block: IpNet, claim: &ClaimRef) -> Result<()> {
+    fn give_back(&self, block: IpNet, claim: &ClaimRef) -> LedgerResult<()> {
         let name = claims::name(self.address_space, block);
-        self.api
-            .delete(CLAIMS, &name, &claim.uid, &claim.version)
-            .map_err(claims::explain)
+        let deleted = self.api.delete(CLAIMS, &name, &claim.uid, &claim.version);
+        Ok(deleted.map_err(claims::explain)?)
     }
 
-    fn list(&self) -> Result<Vec<Listed>> {
-        orphans::audit(
-            self.api,
-            self.select(&[], Freshness::Latest)?.items,
-            self.network,
-        )
+    fn list(&self) -> LedgerResult<Vec<Listed>> {
+        let claims = self.select(&[], Freshness::Latest)?.items;
+        Ok(orphans::audit(self.api, claims, self.network)?)
     }
 
-    fn collect_nodes(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
-        orphans::collect(self.api, grace, dry_run)
+    fn collect_nodes(&self, grace: Duration, dry_run: bool) -> LedgerResult<Vec<Collected>> {
+        Ok(orphans::collect(self.api, grace, dry_run)?)
     }
 }
 

@@ -6,11 +6,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::Result;
 use super::claims::{self, BlockClaim, Freshness};
 use crate::address::Span;
+use crate::allocate::Origin;
 use crate::host;
-use crate::kube::{Api, ApiError, Node};
-use crate::supply::{Action, Collected, Listed, Result};
+use crate::kube::{Api, Node};
+use crate::supply::{Action, Collected, Listed};
 
 /// Each Node's machine ID, by name.
 struct Machines(BTreeMap<String, String>);
@@ -68,11 +70,16 @@ pub fn audit(api: &Api, mut claims: Vec<BlockClaim>, network: &str) -> Result<Ve
                 .as_ref()
                 .map(|_| "its Node is gone or replaced"),
         };
+        let orphaned = orphaned.map(|why| format!("{why}; `block-ipam gc --nodes` frees it"));
+        let confined = (claim.origin() == Origin::Confined).then(|| {
+            "the node left its podCIDR with pods running, and claims only there until \
+             `block-ipam adopt` has been run"
+                .to_owned()
+        });
         listed.push(Listed {
             cidr: claim.spec.cidr,
             node: claim.spec.node.clone(),
-            problem: overlap
-                .or(orphaned.map(|why| format!("{why}; `block-ipam gc --nodes` frees it"))),
+            problem: overlap.or(orphaned).or(confined),
         });
     }
     Ok(listed)
@@ -81,15 +88,9 @@ pub fn audit(api: &Api, mut claims: Vec<BlockClaim>, network: &str) -> Result<Ve
 /// Covers every network, since one that no configuration names any more has claims too.
 pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
     let claims = claims::list(api, &[], Freshness::Latest)?.items;
-    let machines = Machines::read(api).map_err(|error| match error.is(403) {
-        true => ApiError::Setup {
-            problem: error.to_string(),
-            remedy: "`gc --nodes` needs an administrator's kubeconfig, or the CronJob in \
-                     conf/kubernetes/gc-nodes.yaml",
-            missing: false,
-        },
-        false => error,
-    })?;
+    let remedy = "`gc --nodes` needs an administrator's kubeconfig, or the CronJob in \
+                  conf/kubernetes/gc-nodes.yaml";
+    let machines = Machines::read(api).map_err(|it| claims::forbidden_unless(it, remedy))?;
     let mut collected = Vec::new();
     for mut claim in claims {
         let mark = claim.status.orphaned_since.take();

@@ -9,9 +9,8 @@ use ipnet::IpNet;
 
 use super::claims::{BlockClaim, region};
 use crate::address::AddressSet;
-use crate::allocate::{next_block, whole_block};
+use crate::allocate::{BlockRequest, next_block, whole_block};
 use crate::kube::List;
-use crate::supply::BlockRequest;
 
 const REGIONS_TRIED: usize = 6;
 
@@ -24,54 +23,61 @@ pub enum Step {
 
 pub struct Search<'a> {
     request: &'a BlockRequest,
-    /// The claimed blocks of each region that has been read.
-    claimed: BTreeMap<IpNet, Vec<IpNet>>,
+    read: BTreeMap<IpNet, Listing>,
+    /// The listing of every claim, once made. A region in `read` is newer.
+    all: Listing,
     unread: AddressSet,
-    /// The version at which each of those regions was read, and at which all others were.
-    versions: (BTreeMap<IpNet, String>, String),
+}
+
+/// The claimed blocks in one answer of the API server, and its version.
+#[derive(Default)]
+struct Listing {
+    claimed: AddressSet,
+    version: String,
+}
+
+impl From<List<BlockClaim>> for Listing {
+    fn from(list: List<BlockClaim>) -> Listing {
+        Listing {
+            claimed: list.items.iter().map(|claim| claim.spec.cidr).collect(),
+            version: list.metadata.resource_version,
+        }
+    }
 }
 
 impl<'a> Search<'a> {
     pub fn new(request: &'a BlockRequest) -> Search<'a> {
         Search {
             request,
-            claimed: BTreeMap::new(),
-            versions: Default::default(),
+            read: BTreeMap::new(),
+            all: Listing::default(),
             unread: request.pool.eligible.minus(&request.local),
         }
     }
 
     pub fn learn_region(&mut self, region: IpNet, list: List<BlockClaim>) {
         self.unread = self.unread.minus(&AddressSet::of(region));
-        self.versions
-            .0
-            .insert(region, list.metadata.resource_version);
-        let blocks = list.items.iter().map(|claim| claim.spec.cidr);
-        self.claimed.insert(region, blocks.collect());
+        self.all.claimed = self.all.claimed.minus(&AddressSet::of(region));
+        self.read.insert(region, list.into());
     }
 
     pub fn learn_all(&mut self, list: List<BlockClaim>) {
         self.unread = AddressSet::default();
-        self.versions = (BTreeMap::new(), list.metadata.resource_version);
-        self.claimed.clear();
-        for block in list.items.iter().map(|claim| claim.spec.cidr) {
-            self.claimed
-                .entry(region(block.network()))
-                .or_default()
-                .push(block);
-        }
+        self.read.clear();
+        self.all = list.into();
     }
 
     /// The version at which `block` was seen to be free.
     pub fn read_at(&self, block: IpNet) -> &str {
-        let (regions, all) = &self.versions;
-        regions.get(&region(block.network())).unwrap_or(all)
+        let listing = self.read.get(&region(block.network()));
+        &listing.unwrap_or(&self.all).version
     }
 
     /// Choices follow `random`, so that nodes that start together seldom want the same block.
     pub fn next(&self, random: u128) -> Step {
         let (pool, local) = (&self.request.pool, &self.request.local);
-        let taken = local.union(&self.claimed.values().flatten().copied().collect());
+        let listings = self.read.values().chain([&self.all]);
+        let taken = local.union(&listings.flat_map(|it| it.claimed.spans()).collect());
         let wanted = pool.eligible.minus(&self.unread);
         let Some(address) = self.unread.nth_wrapping(random) else {
             return next_block(&wanted, &taken, pool.block_size, random)
@@ -80,7 +86,7 @@ impl<'a> Search<'a> {
         // A gap will do only once it is known that no whole block is left.
         match whole_block(&wanted, &taken, pool.block_size, random) {
             Some(block) => Step::Claim(block),
-            None if self.claimed.len() < REGIONS_TRIED => Step::ReadRegion(region(address)),
+            None if self.read.len() < REGIONS_TRIED => Step::ReadRegion(region(address)),
             None => Step::ReadAll,
         }
     }

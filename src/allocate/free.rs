@@ -1,0 +1,155 @@
+//! The free addresses of a node's blocks, and which blocks the node can spare.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::block::{Block, BlockId, blocks_in};
+use super::lease::Moment;
+use super::resolved::{Ownership, ResolvedNetwork};
+use crate::address::{Address, AddressSet};
+use crate::config::Pool;
+
+/// A free address, and since when it has been so. `None`: it was never used.
+pub type Idle = (Address, Option<u64>);
+
+pub struct FreeAddresses<'a> {
+    /// Sorted.
+    pub blocks: &'a [Block],
+    /// The part of them that may give new leases.
+    pub usable: AddressSet,
+    pub now: Moment,
+    pub reuse_delay: Duration,
+}
+
+impl FreeAddresses<'_> {
+    /// From the lowest block that has one: a never-used address, else the longest idle of those
+    /// past the reuse delay. Packing low blocks lets the others drain.
+    pub fn past_reuse_delay(&self, pool: &Pool) -> Option<Idle> {
+        blocks_in(self.blocks, pool.range).find_map(|block| {
+            self.in_block(block, pool)
+                .filter(|(_, idle)| self.is_past_reuse_delay(*idle))
+                .min_by_key(|(_, idle)| *idle)
+        })
+    }
+
+    /// The longest-idle address, however recently it was released.
+    pub fn longest_idle(&self, pools: &[&Pool]) -> Option<Address> {
+        let free = pools.iter().flat_map(|pool| self.in_pool(pool));
+        free.min_by_key(|(_, idle)| *idle)
+            .map(|(address, _)| address)
+    }
+
+    pub fn offers(&self, address: Address, pool: &Pool) -> bool {
+        pool.eligible.contains(address)
+            && self.usable.contains(address)
+            && blocks_in(self.blocks, address).any(|block| block.is_vacant(address))
+    }
+
+    pub fn in_pool<'s>(&'s self, pool: &'s Pool) -> impl Iterator<Item = Idle> + 's {
+        blocks_in(self.blocks, pool.range).flat_map(|block| self.in_block(block, pool))
+    }
+
+    fn in_block<'s>(&'s self, block: &'s Block, pool: &'s Pool) -> impl Iterator<Item = Idle> + 's {
+        let vacant = block.vacant();
+        vacant.filter(|(ip, _)| pool.eligible.contains(*ip) && self.usable.contains(*ip))
+    }
+
+    fn is_past_reuse_delay(&self, idle_since: Option<u64>) -> bool {
+        idle_since.is_none_or(|since| {
+            Duration::from_micros(self.now.micros.saturating_sub(since)) >= self.reuse_delay
+        })
+    }
+
+    /// Whether the empty `block` should go back, given those that are `going` already.
+    fn can_spare(
+        &self,
+        block: &Block,
+        network: &ResolvedNetwork,
+        going: &BTreeSet<&BlockId>,
+    ) -> bool {
+        let cidr = block.id.cidr;
+        if network.cluster.pinned.overlaps(cidr) {
+            return false;
+        }
+        let pool = network.layout.pool_using(cidr);
+        let Some(pool) = pool.filter(|_| self.usable.overlaps(cidr)) else {
+            return true;
+        };
+        // No other node waits for it, and its file is the only memory of the reuse delay.
+        if network.policy().owns_pools
+            && !block.vacant().all(|(_, it)| self.is_past_reuse_delay(it))
+        {
+            return false;
+        }
+        if cidr.prefix_len() != pool.block_size {
+            return true;
+        }
+        let half = pool.block_len().div_ceil(2) as usize;
+        let others = blocks_in(self.blocks, pool.range)
+            .filter(|other| other.id != block.id && !going.contains(&other.id));
+        let free = others.flat_map(|other| self.in_block(other, pool));
+        free.take(half).count() == half
+    }
+}
+
+/// The empty blocks that should go back: those that can give no lease, those of another size than
+/// today's, and those whose pool has half a block free without them.
+pub fn spare_blocks(network: &ResolvedNetwork, blocks: &[Block], now: Moment) -> Vec<Block> {
+    // The blocks of another node name are judged as that node would judge them.
+    fn owner<'a>(network: &'a ResolvedNetwork, block: &'a Block) -> &'a str {
+        match network.ownership(block) {
+            Ownership::OtherNode => &block.id.node,
+            _ => network.node,
+        }
+    }
+    let empty = || blocks.iter().rev().filter(|block| block.is_empty());
+    let mut going = BTreeSet::new();
+    for node in BTreeSet::from_iter(empty().map(|block| owner(network, block))) {
+        let free = FreeAddresses {
+            blocks,
+            usable: (network.usable(blocks, node)).minus(&network.cluster.last_resort),
+            now,
+            reuse_delay: network.reuse_delay,
+        };
+        for block in empty().filter(|block| owner(network, block) == node) {
+            if free.can_spare(block, network, &going) {
+                going.insert(&block.id);
+            }
+        }
+    }
+    let spare = empty().filter(|block| going.contains(&block.id));
+    spare.cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::{Example, NOW, blocks};
+    use super::*;
+
+    #[test]
+    fn an_empty_block_is_spare_unless_the_node_needs_it() {
+        for (example, files, spare) in [
+            (Example::Pools, "0:....", ""),
+            (Example::Pools, "0:..## 4:....", "10.0.0.4/30"),
+            (Example::Pools, "0:.### 4:....", ""),
+            (Example::Pools, "0:.... 4:....", "10.0.0.4/30"),
+            (Example::Pools, "0:#### 8:........", "10.0.0.8/29"),
+            (Example::Pools, "0:#### 64:....", "10.0.0.64/30"),
+            (Example::Pools, "0:..## 4:r...", "10.0.0.4/30"),
+            (Example::Range, "0:..## 4:r...", ""),
+            (Example::Range, "0:..## 4:o...", "10.0.0.4/30"),
+        ] {
+            let found = spare_blocks(&example.network(), &blocks(files), NOW);
+            let found = Vec::from_iter(found.iter().map(|block| block.id.cidr.to_string()));
+            assert_eq!(found.join(" "), spare, "{example:?} {files}");
+        }
+    }
+
+    #[test]
+    fn a_pinned_block_is_never_spare() {
+        let mut network = Example::Pools.network();
+        let files = blocks("0:..## 8:........");
+        network.cluster.pinned = AddressSet::of(files[1].id.cidr);
+        assert!(spare_blocks(&network, &files, NOW).is_empty());
+    }
+}

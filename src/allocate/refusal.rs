@@ -1,0 +1,33 @@
+use crate::address::{Address, Family};
+
+/// Why an ADD gets no address.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("requested address {address} is not available: {why}")]
+    Unavailable { address: Address, why: String },
+    #[error(
+        "failed to allocate all requested IPs: {address} is not available: {other} is requested \
+         too, and one pool or range set gives one address"
+    )]
+    TwoFromOneSet { address: Address, other: Address },
+    #[error("{0}")]
+    BadChoice(String),
+    #[error(
+        "no {family} pool is open to {who}: each is disabled, kept for other namespaces or nodes, \
+         or used only on request; open one, or set \"assign_{key}\": false",
+        key = family.pick("ipv4", "ipv6")
+    )]
+    NoPool { family: Family, who: String },
+    #[error("no IP addresses available in {figures}")]
+    Full {
+        figures: String,
+        remedy: &'static str,
+    },
+    #[error("no IP addresses available while state is damaged: {figures}")]
+    Damaged { figures: String },
+}
+
+pub(super) fn unavailable(address: Address, why: impl Into<String>) -> Refusal {
+    let why = why.into();
+    Refusal::Unavailable { address, why }
+}

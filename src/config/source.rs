@@ -1,0 +1,250 @@
+//! Reads the keys that say where a network's blocks come from.
+
+use ipnet::IpNet;
+
+use super::InvokedAs;
+use super::access::Access;
+use super::error::{ConfigError, Result};
+use super::field::{Field, Leniency};
+use super::pool::PoolOptions;
+use super::ranges::{self, Extent, RangeSet, Subnet};
+use crate::address::Family;
+
+pub type Pools = Vec<(IpNet, PoolOptions)>;
+
+/// Where blocks come from, with the settings that only that source has.
+#[derive(Clone)]
+pub enum Source {
+    Ranges(Ranges),
+    File {
+        pools: Pools,
+        /// Nothing chose it but the lack of a kubeconfig.
+        by_default: bool,
+    },
+    Kubernetes {
+        pools: Pools,
+        access: Access,
+        address_space: Option<String>,
+    },
+    Calico {
+        access: Access,
+    },
+}
+
+/// Host-local mode: ranges that are wholly this node's.
+#[derive(Clone)]
+pub struct Ranges {
+    pub sets: Vec<RangeSet>,
+    /// The runtime may pass ranges that the configuration's file does not show.
+    pub from_runtime: bool,
+    /// Present if a range is the Node's podCIDR.
+    pub pod_cidr_access: Option<Access>,
+    /// `"ledger": "kubernetes"` stands beside a fixed subnet, as though it made nodes share it.
+    pub seems_shared: bool,
+}
+
+/// What a source implies for the rest of the configuration.
+#[derive(Default)]
+pub(super) struct Implied {
+    /// Calico routes each address by itself, and has its own defaults.
+    pub calico_ledger: bool,
+    /// The node has ranges of its own, so no choice of pools and no limit on blocks.
+    pub own_ranges: bool,
+    /// An attachment would get two addresses of one family.
+    pub several_of_a_family: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+enum LedgerKey {
+    File,
+    Kubernetes,
+    Calico,
+}
+
+pub(super) struct Reader<'r, 'a> {
+    pub root: &'r Field<'a>,
+    pub ipam: &'r Field<'a>,
+    pub leniency: &'r mut Leniency,
+}
+
+impl Reader<'_, '_> {
+    pub fn read(mut self, invoked_as: InvokedAs) -> Result<(Source, Implied)> {
+        let access = Access::read(self.root, self.ipam)?;
+        let ledger = self.ipam.optional("ledger", |field| {
+            let wrong = |_| field.invalid("must be \"file\", \"kubernetes\" or \"calico\"");
+            field.text()?.parse().map_err(wrong)
+        })?;
+        let pools = ranges::pools(self.ipam, self.leniency)?;
+        let address_space = self.ipam.optional("addressSpace", read_address_space)?;
+        match ledger {
+            Some(LedgerKey::Calico) => self.calico(&pools, access),
+            None if invoked_as == InvokedAs::CalicoIpam => self.calico(&pools, access),
+            _ if pools.is_empty() => self.ranges(ledger, access),
+            Some(LedgerKey::File) => self.file(pools, false),
+            None if access.is_none() => self.file(pools, true),
+            Some(LedgerKey::Kubernetes) | None => {
+                self.refuse_ranges()?;
+                let source = Source::Kubernetes {
+                    access: self.needed(access, "the kubernetes ledger")?,
+                    pools,
+                    address_space,
+                };
+                Ok((source, Implied::default()))
+            }
+        }
+    }
+
+    fn ranges(
+        &mut self,
+        ledger: Option<LedgerKey>,
+        access: Option<Access>,
+    ) -> Result<(Source, Implied)> {
+        let sets = ranges::range_sets(self.root, self.ipam, self.leniency)?;
+        let from_runtime = declares_ip_ranges(self.root);
+        if self.range_key().is_none() && !from_runtime {
+            return Err(no_ranges());
+        }
+        let subnets = || sets.iter().flatten();
+        let uses_pod_cidr = subnets().any(|(it, _)| matches!(it, Subnet::PodCidr(_)));
+        let is_written = |(subnet, options): &(Subnet, PoolOptions)| {
+            matches!(subnet, Subnet::Fixed(_)) && options.origin.starts_with("ipam")
+        };
+        let seems_shared = ledger == Some(LedgerKey::Kubernetes) && subnets().any(is_written);
+        self.warn_of(&["maxBlocksPerNode", "addressSpace"], "in host-local mode");
+        if !seems_shared {
+            self.warn_of(&["ledger"], "in host-local mode");
+        }
+        let pod_cidr_access = if uses_pod_cidr {
+            Some(self.needed(access, "usePodCidr")?)
+        } else {
+            self.warn_of(&["kubeconfig"], "without \"pools\" or usePodCidr");
+            None
+        };
+        let sets_of = |family| {
+            let firsts = sets.iter().filter_map(|set| set.first());
+            firsts.filter(|(it, _)| it.family() == family).count()
+        };
+        let implied = Implied {
+            own_ranges: true,
+            several_of_a_family: Family::BOTH.into_iter().any(|it| sets_of(it) > 1),
+            ..Implied::default()
+        };
+        let ranges = Ranges {
+            sets,
+            from_runtime,
+            pod_cidr_access,
+            seems_shared,
+        };
+        Ok((Source::Ranges(ranges), implied))
+    }
+
+    fn file(&mut self, pools: Pools, by_default: bool) -> Result<(Source, Implied)> {
+        self.refuse_ranges()?;
+        self.warn_of(&["kubeconfig", "addressSpace"], "with the file ledger");
+        Ok((Source::File { pools, by_default }, Implied::default()))
+    }
+
+    fn calico(&mut self, pools: &Pools, access: Option<Access>) -> Result<(Source, Implied)> {
+        self.refuse_etcd()?;
+        let decided_by_calico = [
+            "blockSize",
+            "blockSizeIPv6",
+            "gateway",
+            "rangeStart",
+            "rangeEnd",
+        ];
+        for field in decided_by_calico.iter().filter_map(|it| self.ipam.get(it)) {
+            let problem = "is decided by Calico's IPPools with the calico ledger";
+            self.leniency.object(field.invalid(problem))?;
+        }
+        if !pools.is_empty() {
+            return Err(self.ipam.invalid(
+                "the calico ledger takes its pools from Calico's IPPools; choose among them with \
+                 \"ipv4_pools\" and \"ipv6_pools\", or set another \"ledger\"",
+            ));
+        }
+        if let Some(ranges) = self.range_key() {
+            let useless = ranges.invalid("has no use with the calico ledger");
+            self.leniency.object(useless)?;
+        }
+        self.warn_of(&["addressSpace"], "with the calico ledger");
+        let access = self.needed(access, "the calico ledger")?;
+        let implied = Implied {
+            calico_ledger: true,
+            ..Implied::default()
+        };
+        Ok((Source::Calico { access }, implied))
+    }
+
+    fn refuse_etcd(&self) -> Result<()> {
+        let etcd = match self.root.get("datastore_type") {
+            Some(field) if field.text()?.eq_ignore_ascii_case("kubernetes") => None,
+            Some(field) => Some(field),
+            None => ["etcd_endpoints", "etcd_discovery_srv", "etcd_authority"]
+                .iter()
+                .find_map(|key| self.root.get(key)),
+        };
+        match etcd {
+            Some(field) => Err(field.invalid(
+                "Calico's etcd datastore is not supported; keep calico-ipam, or migrate Calico to \
+                 the Kubernetes datastore",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn refuse_ranges(&self) -> Result<()> {
+        let problem = "chooses host-local mode, but \"pools\" chooses block mode; keep one";
+        self.range_key()
+            .map_or(Ok(()), |key| Err(key.invalid(problem)))
+    }
+
+    fn needed(&self, access: Option<Access>, user: &str) -> Result<Access> {
+        access.ok_or_else(|| {
+            self.ipam.invalid(format!(
+                "{user} needs \"kubeconfig\", such as /etc/kubernetes/kubelet.conf"
+            ))
+        })
+    }
+
+    fn warn_of(&mut self, keys: &[&str], circumstance: &str) {
+        for field in keys.iter().filter_map(|key| self.ipam.get(key)) {
+            let warning = format!("{} has no effect {circumstance}", field.path);
+            self.leniency.warnings.push(warning);
+        }
+    }
+}
+
+impl<'a> Reader<'_, 'a> {
+    /// The key that asks for host-local mode, if there is one.
+    fn range_key(&self) -> Option<Field<'a>> {
+        let given = |key| self.ipam.get(key).filter(|it| it.items().next().is_some());
+        given("subnet")
+            .or_else(|| given("ranges"))
+            .or_else(|| ranges::capability_ranges(self.root))
+    }
+}
+
+pub fn no_ranges() -> ConfigError {
+    ConfigError::invalid(
+        "ipam",
+        "no IP ranges specified; set \"pools\" for block mode, or \"subnet\" or \"ranges\" for \
+         host-local mode, or have the runtime pass ipRanges",
+    )
+}
+
+fn declares_ip_ranges(root: &Field) -> bool {
+    let capability = root.get("capabilities").and_then(|all| all.get("ipRanges"));
+    capability.is_some_and(|field| matches!(field.boolean(), Ok(true)))
+}
+
+/// It becomes part of a claim's name.
+fn read_address_space(field: &Field) -> Result<String> {
+    let name = field.string()?;
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    if name.len() > 40 || !name.bytes().all(allowed) || name.trim_matches('-') != name {
+        return Err(field.invalid("must be up to 40 lower-case letters, digits and inner '-'"));
+    }
+    Ok(name)
+}

@@ -1,0 +1,368 @@
+//! The judge. It says `Gone` only on proof: that it saw nothing is proof only if it saw everything.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::kernel::{self, KernelView};
+use super::survey::Survey;
+use super::{Caller, Evidence, Interrupted, Sandbox, Sight, Witness, sort_out};
+use crate::address::{Address, AddressSet};
+use crate::allocate::{
+    Attachment, Cause, Holder, Lease, Moment, NetnsId, NetnsRef, SETTLING_TIME, User, Vantage,
+    Verdict,
+};
+use crate::host::{HostRoute, Netlink, has_left, own_namespace};
+use crate::store::{LastLook, Store};
+
+type Result<T> = std::result::Result<T, Interrupted>;
+
+/// What stands in the way of leasing an address that our records have as free.
+pub enum Obstacle {
+    OnHost,
+    Routed(User),
+}
+
+/// Judges for one holding of the network's lock, since pods come and go between two.
+pub struct Judge<'a> {
+    evidence: &'a Evidence,
+    store: &'a Store,
+    now: Moment,
+    /// Where the runtime has called from in this boot.
+    runtime: Option<Vantage>,
+    kernel: OnceCell<KernelView>,
+    vantage: OnceCell<std::result::Result<Vantage, Cause>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(
+        evidence: &'a Evidence,
+        store: &'a Store,
+        now: Moment,
+        last_look: Option<&LastLook>,
+    ) -> Judge<'a> {
+        let this_boot = last_look.filter(|look| look.boot == now.boot);
+        let runtime = this_boot.and_then(|look| look.vantage);
+        Judge {
+            evidence,
+            store,
+            now,
+            runtime,
+            kernel: OnceCell::new(),
+            vantage: OnceCell::new(),
+        }
+    }
+
+    pub fn caller(&self) -> Caller {
+        self.evidence.caller()
+    }
+
+    /// Whether a lease's holder is still there. `others` are the network's other leases.
+    pub fn lease(&self, address: Address, lease: &Lease, others: &[&Lease]) -> Result<Verdict> {
+        let is_named = matches!(lease.holder, Holder::Attachment(_));
+        match (lease.netns.id, lease.netns.inode) {
+            (Some(id), _) => self.by_id(address, lease, id, others),
+            (None, Some(inode)) if is_named => self.by_inode(address, lease, inode),
+            _ if is_named && !lease.is_unproven() => Ok(Verdict::Unknown(Cause::NoNetns)),
+            _ if is_named && lease.since.is_within(SETTLING_TIME, self.now) => {
+                Ok(Verdict::Unknown(Cause::TooRecent))
+            }
+            _ => self.by_witnesses(address, lease),
+        }
+    }
+
+    /// Whether anything uses an address that has no record to go by.
+    pub fn address(&self, address: Address) -> Result<Verdict> {
+        // The kernel is asked first: it is quick, and needs no letting go of the lock.
+        if let Some(user) = self.user_of(address)? {
+            return Ok(Verdict::InUse(user));
+        }
+        Ok(match self.blind_spot()? {
+            Some(cause) => Verdict::Unknown(cause),
+            None => Verdict::Gone,
+        })
+    }
+
+    /// Why not every user of an address can be seen from here. It asks for the survey.
+    pub fn blind_spot(&self) -> Result<Option<Cause>> {
+        if let Err(cause) = self.survey()? {
+            return Ok(Some(cause));
+        }
+        self.out_of_place()
+    }
+
+    /// Whether a survey from here would be complete. It takes none.
+    pub fn could_see_all(&self) -> Result<bool> {
+        Ok(Survey::is_allowed()?.is_ok() && self.out_of_place()?.is_none())
+    }
+
+    /// Why the kernel cannot be asked about the netns of a lease, if it cannot.
+    pub fn kernel_blind_spot(&self) -> Result<Option<Cause>> {
+        Ok(self.kernel()?.blind_spot.clone())
+    }
+
+    /// Each address that the kernel, or a survey already taken, has a witness for.
+    pub fn witnessed(&self) -> Result<AddressSet> {
+        Ok(self.witnesses()?.map(|witness| witness.address).collect())
+    }
+
+    pub fn host_addresses(&self) -> Result<&AddressSet> {
+        Ok(&self.kernel()?.host_addresses)
+    }
+
+    pub fn host_subnets(&self) -> Result<&[IpNet]> {
+        Ok(&self.kernel()?.host_subnets)
+    }
+
+    /// The one question that an ordinary ADD asks, about the address that it has chosen.
+    pub fn obstacle(&self, address: Address, sandbox: &Sandbox) -> Result<Option<Obstacle>> {
+        let route = self.evidence.ask(|netlink| netlink.host_route(address))?;
+        let interface = match route {
+            Ok(Some(HostRoute::Local)) => return Ok(Some(Obstacle::OnHost)),
+            Ok(Some(HostRoute::To(interface))) => interface,
+            Ok(None) | Err(_) => return Ok(None),
+        };
+        if self.host_addresses()?.contains(address) {
+            return Ok(Some(Obstacle::OnHost));
+        }
+        let behind = |netlink: &Netlink| kernel::behind(netlink, address, interface);
+        let Ok(Some(witness)) = self.evidence.ask(behind)? else {
+            return Ok(None);
+        };
+        let number = |netns: &NetnsRef| netns.id.map(|id| id.number);
+        let is_callers = number(&sandbox.0).is_some_and(|it| Some(it) == number(&witness.netns));
+        if is_callers || self.is_another_networks(address, &[&witness]) {
+            return Ok(None);
+        }
+        Ok(Some(Obstacle::Routed(self.user(&witness)?)))
+    }
+
+    /// Whoever the kernel, or a survey already taken, sees using `address`.
+    pub fn user_of(&self, address: Address) -> Result<Option<User>> {
+        let all = Vec::from_iter(self.witnesses()?.filter(|it| it.address == address));
+        let is_ours = |witness: &&&Witness| self.attachment_of(witness).is_some();
+        let detail = |it: &&&Witness| (it.netns.id.is_some(), it.netns.path.is_some());
+        match all.iter().find(is_ours) {
+            Some(witness) => self.user(witness).map(Some),
+            None if all.is_empty() || self.is_another_networks(address, &all) => Ok(None),
+            None => (all.iter().max_by_key(detail).map(|it| self.user(it))).transpose(),
+        }
+    }
+
+    /// Where the runtime calls from, as far as this call can tell.
+    pub fn runtime_vantage(&self) -> Result<Option<Vantage>> {
+        let (Caller::Runtime, Ok(here)) = (self.caller(), self.vantage()?) else {
+            return Ok(self.runtime);
+        };
+        // A node that is a container gets a new netns when it is restarted, but no new boot.
+        let same_host = self.runtime.filter(|runtime| runtime.netns == here.netns);
+        Ok(same_host.or(Some(here)))
+    }
+
+    fn by_id(
+        &self,
+        address: Address,
+        lease: &Lease,
+        id: NetnsId,
+        others: &[&Lease],
+    ) -> Result<Verdict> {
+        let is_alive = self.evidence.ask(|netlink| {
+            let is_meant_here = netlink.host()? == id.host;
+            is_meant_here
+                .then(|| netlink.is_alive(id.number))
+                .transpose()
+        })?;
+        let cause = match is_alive {
+            Ok(Some(false)) => return Ok(Verdict::Gone),
+            // No DEL will come for it, so it lasts only while the address is in use.
+            Ok(Some(true)) if lease.holder == Holder::Found => {
+                return self.by_witnesses(address, lease);
+            }
+            Ok(Some(true)) if !self.is_reused(lease, id, others)? => return Ok(in_use(lease)),
+            Ok(Some(true)) => {
+                return Ok(self.user_of(address)?.map_or(Verdict::Gone, Verdict::InUse));
+            }
+            Ok(None) => Cause::OtherNetns,
+            Err(cause) => cause,
+        };
+        if is_still_there(&lease.netns) {
+            return Ok(in_use(lease));
+        }
+        Ok(Verdict::Unknown(cause))
+    }
+
+    /// Whether an ID that the kernel chose has passed to another netns: a later lease has it for
+    /// another pod, or the interface that the lease's netns had is not there.
+    fn is_reused(&self, lease: &Lease, id: NetnsId, others: &[&Lease]) -> Result<bool> {
+        if !id.may_be_reused() {
+            return Ok(false);
+        }
+        if others.iter().any(|later| supersedes(later, lease)) {
+            return Ok(true);
+        }
+        let Some(interface) = id.interface else {
+            return Ok(false);
+        };
+        let link = |netlink: &Netlink| match netlink.link(Some(id.number), interface.index) {
+            Err(_) if !netlink.is_alive(id.number)? => Ok(None),
+            link => link,
+        };
+        let link = self.evidence.ask(link)?;
+        Ok(link.is_ok_and(|link| link.is_none_or(|link| link.interface != interface)))
+    }
+
+    /// For a lease with no ID: one of the first release, or from a kernel that gives none.
+    fn by_inode(&self, address: Address, lease: &Lease, inode: u64) -> Result<Verdict> {
+        if is_still_there(&lease.netns) {
+            return Ok(in_use(lease));
+        }
+        if let Some(user) = self.user_of(address)? {
+            return Ok(Verdict::InUse(user));
+        }
+        let survey = match self.survey()? {
+            Ok(survey) => survey,
+            Err(cause) => return Ok(Verdict::Unknown(cause)),
+        };
+        let was_seen = |namespace| survey.mount_namespaces.contains(&namespace);
+        let is_in_sight = lease.netns.mount_namespace.is_some_and(was_seen)
+            || self.vantage()?.is_ok_and(Vantage::sees_every_process);
+        Ok(if survey.unmounted.contains(&inode) {
+            in_use(lease)
+        } else if !is_in_sight {
+            Verdict::Unknown(Cause::OtherMountNamespace)
+        } else if is_later(lease, survey) {
+            Verdict::Unknown(Cause::TooRecent)
+        } else if self.runtime.is_some()
+            && let Some(cause) = self.out_of_place()?
+        {
+            Verdict::Unknown(cause)
+        } else {
+            Verdict::Gone
+        })
+    }
+
+    fn by_witnesses(&self, address: Address, lease: &Lease) -> Result<Verdict> {
+        let verdict = self.address(address)?;
+        if verdict == Verdict::Gone && self.survey()?.is_ok_and(|it| is_later(lease, it)) {
+            return Ok(Verdict::Unknown(Cause::TooRecent));
+        }
+        Ok(verdict)
+    }
+
+    fn witnesses(&self) -> Result<impl Iterator<Item = &Witness>> {
+        let survey = self.evidence.survey.get();
+        let survey = survey.and_then(|sight| sight.as_ref().ok()?.as_ref().ok());
+        let surveyed = survey.into_iter().flat_map(|survey| &survey.witnesses);
+        Ok(self.kernel()?.witnesses.iter().chain(surveyed))
+    }
+
+    /// Under host-local's name, isolated networks may use one address, as host-local lets them.
+    /// So a netns is no witness if a record of another network accounts for it.
+    fn is_another_networks(&self, address: Address, witnesses: &[&Witness]) -> bool {
+        if !self.store.stands_in_for_host_local() {
+            return false;
+        }
+        let identity = |it: &&Witness| match it.netns.id {
+            Some(id) => (Some(id.number), None),
+            None => (None, it.netns.inode),
+        };
+        let namespaces = BTreeSet::from_iter(witnesses.iter().map(identity)).len();
+        let results = witnesses.iter().filter(|it| it.attached.is_some()).count();
+        namespaces <= results || namespaces <= self.store.other_networks_leasing(address)
+    }
+
+    fn attachment_of<'w>(&self, witness: &'w Witness) -> Option<&'w Attachment> {
+        let (network, attachment) = witness.attached.as_ref()?;
+        Some(attachment).filter(|_| network == self.store.network_name())
+    }
+
+    fn user(&self, witness: &Witness) -> Result<User> {
+        let attachment = self.attachment_of(witness).cloned();
+        let mut netns = witness.netns.clone();
+        if let Some(id) = netns.id.as_mut().filter(|id| id.may_be_reused()) {
+            let name = attachment.as_ref().map_or("", |it| &it.ifname);
+            let interface = |netlink: &Netlink| netlink.interface_in(id.number, name);
+            id.interface = self.evidence.ask(interface)?.unwrap_or_default();
+        }
+        Ok(User { netns, attachment })
+    }
+
+    fn kernel(&self) -> Result<&KernelView> {
+        if let Some(view) = self.kernel.get() {
+            return Ok(view);
+        }
+        let view = KernelView::take(self.evidence)?;
+        Ok(self.kernel.get_or_init(|| view))
+    }
+
+    /// The survey. If one could be taken but has not been, this fails, and whoever holds the lock
+    /// lets go, takes it and starts again.
+    fn survey(&self) -> Sight<&Survey> {
+        if let Some(sight) = self.evidence.survey.get() {
+            let sight = sight.as_ref().map_err(Clone::clone)?;
+            return Ok(sight.as_ref().map_err(Clone::clone));
+        }
+        if let Err(cause) = Survey::is_allowed()? {
+            return Ok(Err(cause));
+        }
+        self.evidence.survey_wanted.set(true);
+        Err(Interrupted("no survey has been taken".into()))
+    }
+
+    fn out_of_place(&self) -> Result<Option<Cause>> {
+        Ok(match self.vantage()? {
+            Ok(here) => here.blind_spot(self.runtime_vantage()?),
+            Err(cause) => Some(cause),
+        })
+    }
+
+    fn vantage(&self) -> Sight<Vantage> {
+        if let Some(vantage) = self.vantage.get() {
+            return Ok(vantage.clone());
+        }
+        let pid_namespace = sort_out(own_namespace("pid"), Cause::NoSurvey)?;
+        let netns = self.evidence.ask(Netlink::host)?;
+        let vantage = pid_namespace.and_then(|pid_namespace| {
+            Ok(Vantage {
+                pid_namespace,
+                netns: netns?,
+            })
+        });
+        Ok(self.vantage.get_or_init(|| vantage).clone())
+    }
+}
+
+fn in_use(lease: &Lease) -> Verdict {
+    Verdict::InUse(User {
+        netns: lease.netns.clone(),
+        attachment: lease.attachment().cloned(),
+    })
+}
+
+fn is_still_there(netns: &NetnsRef) -> bool {
+    let known = netns.path.as_deref().zip(netns.inode);
+    known.is_some_and(|(path, inode)| !has_left(path, inode))
+}
+
+fn is_later(lease: &Lease, survey: &Survey) -> bool {
+    survey.started.age(lease.since).is_some()
+}
+
+/// Whether `later` shows that the netns ID of `earlier` is now another pod's: one netns has one
+/// attachment for each interface name.
+fn supersedes(later: &Lease, earlier: &Lease) -> bool {
+    let (Some(new), Some(old)) = (later.attachment(), earlier.attachment()) else {
+        return false;
+    };
+    let id = |lease: &Lease| lease.netns.id.map(|id| (id.host, id.number));
+    let inodes = later.netns.inode.zip(earlier.netns.inode);
+    let paths = later.netns.path.as_ref().zip(earlier.netns.path.as_ref());
+    let is_elsewhere =
+        inodes.is_some_and(|(new, old)| new != old) || paths.is_some_and(|(new, old)| new != old);
+    id(later) == id(earlier)
+        && earlier.since.age(later.since).is_some()
+        && new.container != old.container
+        && new.ifname == old.ifname
+        && is_elsewhere
+}

@@ -1,0 +1,338 @@
+//! Questions to the kernel about addresses, routes, interfaces and network namespaces. They are
+//! answered from its memory, so no process or filesystem on the host can hold one up.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+
+use ipnet::IpNet;
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NetlinkMessage, NlasIterator, Parseable, parse_i32,
+};
+use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
+use nix::errno::Errno;
+use nix::sys::socket::{getsockopt, sockopt::GetStruct};
+use nix::{getsockopt_impl, libc};
+use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
+use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
+use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
+use rtnetlink::packet_route::route::{
+    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteType,
+};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Request};
+
+use crate::address::{Address, Family};
+use crate::allocate::{Interface, NetnsId};
+
+/// The most that the kernel puts in one datagram of a listing.
+const DATAGRAM: usize = 32 << 10;
+
+#[derive(Clone, Copy)]
+struct NetnsCookie;
+getsockopt_impl!(
+    NetnsCookie,
+    libc::SOL_SOCKET,
+    libc::SO_NETNS_COOKIE,
+    u64,
+    GetStruct<u64>
+);
+
+/// A route for one address alone, with no gateway.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HostRoute {
+    /// The address is the host's own.
+    Local,
+    /// To the interface of this index, as `ptp` and Calico route a pod.
+    To(u32),
+}
+
+pub struct Link {
+    pub interface: Interface,
+    /// The ID of the netns that its other end is in, if that is another. Negative once that
+    /// netns has ended.
+    pub peer_netns: Option<i32>,
+}
+
+/// A socket in the netns that the thread was in when it was opened: "the host".
+pub struct Netlink(Socket);
+
+impl Netlink {
+    pub fn open() -> io::Result<Netlink> {
+        Socket::new(NETLINK_ROUTE).map(Netlink)
+    }
+
+    /// Identifies the host's netns: by its cookie, which is never reused, since Linux 5.14.
+    pub fn host(&self) -> io::Result<u64> {
+        match getsockopt(&self.0, NetnsCookie) {
+            Err(Errno::ENOPROTOOPT) => Ok(fs::metadata("/proc/self/ns/net")?.ino()),
+            cookie => Ok(cookie?),
+        }
+    }
+
+    /// The ID of the netns that `file` is, which is given one if it has none.
+    pub fn identify(&self, file: &File) -> io::Result<NetnsId> {
+        let descriptor = || NsidAttribute::Fd(file.as_raw_fd().cast_unsigned());
+        for _ in 0..3 {
+            let known = self.ask(Request::GetNsId(nsid([descriptor()])), 0, read_nsid)?;
+            if let Some(&number) = known.first().filter(|number| **number >= 0) {
+                return Ok(NetnsId {
+                    number,
+                    host: self.host()?,
+                    interface: None,
+                });
+            }
+            let chosen = NsidAttribute::Id(fastrand::i32(NetnsId::FIRST_CHOSEN..i32::MAX));
+            let request = Request::NewNsId(nsid([descriptor(), chosen]));
+            // Either the number is taken, or the netns has just got another.
+            unless(Errno::EEXIST, self.ask(request, NLM_F_ACK, read_nsid))?;
+        }
+        Err(Errno::EAGAIN.into())
+    }
+
+    /// Whether a live netns has this ID. Needs Linux 5.0.
+    pub fn is_alive(&self, id: i32) -> io::Result<bool> {
+        let request = Request::GetNsId(nsid([NsidAttribute::Id(id)]));
+        Ok(unless(Errno::ENOENT, self.ask(request, 0, read_nsid))?.is_some())
+    }
+
+    pub fn netns_ids(&self) -> io::Result<Vec<i32>> {
+        // A listing goes by position, so an ID that ends between two datagrams hides another.
+        let mut ids = self.list(Request::GetNsId(nsid([])), read_nsid)?;
+        ids.extend(self.list(Request::GetNsId(nsid([])), read_nsid)?);
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    pub fn host_addresses(&self) -> io::Result<Vec<IpNet>> {
+        self.list(Request::GetAddress(AddressMessage::default()), read_address)
+    }
+
+    /// The addresses in the netns of this ID; none if it has ended. Needs Linux 4.20.
+    pub fn addresses_in(&self, id: i32) -> io::Result<Vec<IpNet>> {
+        // Without this the kernel ignores the target, and lists the host's.
+        self.0.set_netlink_get_strict_chk(true)?;
+        let mut request = AddressMessage::default();
+        request.attributes.push(AddressAttribute::TargetNetNsId(id));
+        match self.list(Request::GetAddress(request), read_address) {
+            Err(_) if !self.is_alive(id)? => Ok(Vec::new()),
+            addresses => addresses,
+        }
+    }
+
+    /// The interface of this index, in the netns of this ID or else the host's.
+    pub fn link(&self, netns: Option<i32>, index: u32) -> io::Result<Option<Link>> {
+        let mut request = link_in(netns);
+        request.header.index = index;
+        let links = unless(
+            Errno::ENODEV,
+            self.ask(Request::GetLink(request), 0, read_link),
+        )?;
+        Ok(links.into_iter().flatten().next().map(|(_, link)| link))
+    }
+
+    /// The interface called `name` in the netns of this ID, else its first with a peer or parent.
+    pub fn interface_in(&self, id: i32, name: &str) -> io::Result<Option<Interface>> {
+        let links = self.list(Request::GetLink(link_in(Some(id))), read_link)?;
+        let named = links.iter().find(|(called, _)| called == name.as_bytes());
+        let attached = || links.iter().find(|(_, link)| link.peer_netns.is_some());
+        Ok(named.or_else(attached).map(|(_, link)| link.interface))
+    }
+
+    /// The route that the host would use for `address`, if it is one for that address alone.
+    pub fn host_route(&self, address: Address) -> io::Result<Option<HostRoute>> {
+        let mut request = routes_of(address.family());
+        request.header.destination_prefix_length = address.family().bits();
+        request.header.flags = RouteFlags::FibMatch;
+        (request.attributes).push(RouteAttribute::Destination(address.ip().into()));
+        self.send(Request::GetRoute(request), 0)?;
+        match self.receive(false, read_host_route)? {
+            Ok(routes) => Ok(routes.first().map(|(_, route)| *route)),
+            // The kernel refuses with the error that a packet for the address would get.
+            Err(Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES | Errno::EINVAL) => {
+                Ok(None)
+            }
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    pub fn host_routes(&self) -> io::Result<Vec<(Address, HostRoute)>> {
+        let mut routes = Vec::new();
+        for family in Family::BOTH {
+            routes.extend(self.list(Request::GetRoute(routes_of(family)), read_host_route)?);
+        }
+        Ok(routes)
+    }
+
+    /// Repeats a listing that the kernel says a change has cut across.
+    fn list<T>(&self, request: Request, read: Reader<T>) -> io::Result<Vec<T>> {
+        for _ in 0..5 {
+            if let Some(all) = unless(Errno::EINTR, self.ask(request.clone(), NLM_F_DUMP, read))? {
+                return Ok(all);
+            }
+        }
+        Err(Errno::EAGAIN.into())
+    }
+
+    fn ask<T>(&self, request: Request, flags: u16, read: Reader<T>) -> io::Result<Vec<T>> {
+        self.send(request, flags)?;
+        Ok(self.receive(flags == NLM_F_DUMP, read)??)
+    }
+
+    fn send(&self, request: Request, flags: u16) -> io::Result<()> {
+        let mut message = NetlinkMessage::from(request);
+        message.header.flags = NLM_F_REQUEST | flags;
+        message.finalize();
+        let mut bytes = vec![0; message.buffer_len()];
+        message.serialize(&mut bytes);
+        self.0.send(&bytes, 0).map(drop)
+    }
+
+    /// The inner error is the kernel's answer. After an outer one the socket must not be used again.
+    fn receive<T>(&self, is_list: bool, read: Reader<T>) -> io::Result<Result<Vec<T>, Errno>> {
+        let (mut all, mut interrupted) = (Vec::new(), false);
+        let mut datagram = Vec::with_capacity(DATAGRAM);
+        loop {
+            datagram.clear();
+            self.0.recv(&mut datagram, libc::MSG_DONTWAIT)?;
+            let mut rest = &datagram[..];
+            while !rest.is_empty() {
+                let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
+                let payload = message.payload();
+                interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
+                if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
+                    let code = payload
+                        .first_chunk()
+                        .map_or(0, |it| i32::from_ne_bytes(*it));
+                    return Ok(match code {
+                        0 if interrupted => Err(Errno::EINTR),
+                        0 => Ok(all),
+                        _ => Err(Errno::from_raw(code.saturating_neg())),
+                    });
+                }
+                all.extend(read(payload)?);
+                let length = (message.length() as usize).next_multiple_of(4);
+                rest = rest.get(length..).unwrap_or_default();
+            }
+            if !is_list {
+                return Ok(Ok(all));
+            }
+        }
+    }
+}
+
+/// Turns one message of an answer into an item, or passes over it.
+type Reader<T> = fn(&[u8]) -> io::Result<Option<T>>;
+
+fn unless<T>(expected: Errno, result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.raw_os_error() == Some(expected as i32) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn nsid<const N: usize>(attributes: [NsidAttribute; N]) -> NsidMessage {
+    let mut message = NsidMessage::default();
+    message.attributes = attributes.into();
+    message
+}
+
+fn link_in(netns: Option<i32>) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    message
+        .attributes
+        .extend(netns.map(LinkAttribute::IfNetnsId));
+    message
+}
+
+fn routes_of(family: Family) -> RouteMessage {
+    let mut message = RouteMessage::default();
+    message.header.address_family = family.pick(AddressFamily::Inet, AddressFamily::Inet6);
+    message
+}
+
+fn read_nsid(payload: &[u8]) -> io::Result<Option<i32>> {
+    let message = NsidMessage::parse(payload).map_err(io::Error::other)?;
+    Ok(message.attributes.iter().find_map(|it| match it {
+        NsidAttribute::Id(id) => Some(*id),
+        _ => None,
+    }))
+}
+
+fn read_address(payload: &[u8]) -> io::Result<Option<IpNet>> {
+    let families = [libc::AF_INET, libc::AF_INET6];
+    if !payload
+        .first()
+        .is_some_and(|it| families.contains(&(*it).into()))
+    {
+        return Ok(None);
+    }
+    let message = AddressMessage::parse(payload).map_err(io::Error::other)?;
+    let mut own = None;
+    for attribute in message.attributes {
+        match attribute {
+            AddressAttribute::Local(ip) => own = Some(ip),
+            // Beside a local address, this is the peer's.
+            AddressAttribute::Address(ip) => own = own.or(Some(ip)),
+            _ => {}
+        }
+    }
+    Ok(own.and_then(|ip| IpNet::new(ip, message.header.prefix_len).ok()))
+}
+
+fn read_host_route(payload: &[u8]) -> io::Result<Option<(Address, HostRoute)>> {
+    // The family and the prefix length come first. Most routes end here, unparsed.
+    let single = [[libc::AF_INET as u8, 32], [libc::AF_INET6 as u8, 128]];
+    if !payload.first_chunk().is_some_and(|it| single.contains(it)) {
+        return Ok(None);
+    }
+    let message = RouteMessage::parse(payload).map_err(io::Error::other)?;
+    let (mut address, mut interface) = (None::<IpAddr>, None);
+    for attribute in message.attributes {
+        match attribute {
+            RouteAttribute::Destination(RouteAddress::Inet(ip)) => address = Some(ip.into()),
+            RouteAttribute::Destination(RouteAddress::Inet6(ip)) => address = Some(ip.into()),
+            RouteAttribute::Oif(index) => interface = Some(index),
+            RouteAttribute::Gateway(_) | RouteAttribute::Via(_) => return Ok(None),
+            _ => {}
+        }
+    }
+    // Before Linux 4.13 the answer is a copy made for the one address, whatever route matched.
+    let is_copy = message.header.flags.contains(RouteFlags::Cloned);
+    let route = match message.header.kind {
+        RouteType::Local => Some(HostRoute::Local),
+        RouteType::Unicast if !is_copy => interface.map(HostRoute::To),
+        _ => None,
+    };
+    Ok(address.map(Address::from).zip(route))
+}
+
+/// Its name and the link. Only three of its many attributes are parsed, since a newer kernel's
+/// others must not be able to make this fail.
+fn read_link(payload: &[u8]) -> io::Result<Option<(Vec<u8>, Link)>> {
+    let Some((header, attributes)) = payload.split_first_chunk::<16>() else {
+        return Ok(None);
+    };
+    let number = |bytes| parse_i32(bytes).map_err(io::Error::other);
+    let index = number(&header[4..8])?.cast_unsigned();
+    let (mut name, mut peer, mut peer_netns) = (Vec::new(), 0, None);
+    for attribute in NlasIterator::new(attributes) {
+        let attribute = attribute.map_err(io::Error::other)?;
+        let value = || parse_i32(attribute.value()).map_err(io::Error::other);
+        match attribute.kind() {
+            libc::IFLA_IFNAME => name.extend(attribute.value().iter().filter(|it| **it != 0)),
+            libc::IFLA_LINK => peer = value()?.cast_unsigned(),
+            libc::IFLA_LINK_NETNSID => peer_netns = Some(value()?),
+            _ => {}
+        }
+    }
+    let interface = Interface { index, peer };
+    let link = Link {
+        interface,
+        peer_netns,
+    };
+    Ok(Some((name, link)))
+}

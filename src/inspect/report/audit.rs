@@ -1,0 +1,283 @@
+//! What is wrong with a network, and what to do about it.
+
+use std::fmt;
+
+use serde::Serialize;
+use strum::{Display, VariantArray};
+
+use super::Facts;
+use super::usage::{BlockUsage, LeaseState, LeaseView};
+use crate::address::{AddressSet, Span};
+use crate::allocate::blocks_in;
+
+/// Gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Kind {
+    Duplicate,
+    Overlap,
+    Configuration,
+    Unclaimed,
+    InUse,
+    Damaged,
+    Missing,
+    Ledger,
+    SetAside,
+    Dead,
+    Outside,
+}
+
+impl Kind {
+    fn remedy(self) -> &'static str {
+        match self {
+            Kind::Duplicate => "delete one of the pods",
+            Kind::Overlap => {
+                "delete the pods in one of the blocks, then run `block-ipam gc` on its node"
+            }
+            Kind::Configuration => "change the configuration as the detail says",
+            Kind::InUse => {
+                "add the host's addresses to \"exclude\"; for a pod's, run `block-ipam gc`, which holds it"
+            }
+            Kind::Unclaimed => {
+                "run `block-ipam gc` to claim the block again; if another node has it, delete these pods"
+            }
+            Kind::Damaged | Kind::Missing => {
+                "run `block-ipam gc` as root, which rebuilds it from the addresses in use"
+            }
+            Kind::Ledger => {
+                "see the detail; `block-ipam gc --nodes` frees the claims of nodes that are gone"
+            }
+            Kind::SetAside => {
+                "run `block-ipam gc` as root on the host; if they stay, and you are sure that nothing uses them, run `block-ipam release --force --ip RANGE`"
+            }
+            Kind::Dead => "run `block-ipam gc`",
+            Kind::Outside => {
+                "they work until their pods are deleted; delete those, or restore the pool"
+            }
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    /// An address, a range or a block.
+    pub subject: String,
+    pub detail: String,
+    pub remedy: &'static str,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn add(&mut self, kind: Kind, subject: impl fmt::Display, detail: impl fmt::Display) {
+        let (subject, detail) = (subject.to_string(), detail.to_string());
+        self.0.push(Finding {
+            kind,
+            subject,
+            detail,
+            remedy: kind.remedy(),
+        });
+    }
+}
+
+impl Facts<'_> {
+    pub(super) fn findings(&self, blocks: &[BlockUsage], leases: &[LeaseView]) -> Vec<Finding> {
+        let mut found = Findings::default();
+        self.audit_files(&mut found);
+        self.audit_ledger(&mut found);
+        self.audit_leases(leases, &mut found);
+        self.audit_host(leases, &mut found);
+        audit_overlap(blocks, &mut found);
+        found.0.sort_by_key(|finding| finding.kind);
+        found.0
+    }
+
+    fn audit_files(&self, found: &mut Findings) {
+        for block in self.snapshot.blocks.iter().filter(|block| block.damaged) {
+            let path = self.network.state.store.path(&block.id);
+            found.add(
+                Kind::Damaged,
+                block.id.cidr,
+                format_args!("{path:?} has unreadable or missing lines"),
+            );
+        }
+        for cidr in &self.snapshot.missing {
+            found.add(
+                Kind::Missing,
+                cidr,
+                "its file is gone, and with it the record of its leases",
+            );
+        }
+    }
+
+    fn audit_ledger(&self, found: &mut Findings) {
+        let source = self.network.source.describe();
+        if let Some(hazard) = source.hazard {
+            found.add(Kind::Configuration, "ledger", hazard);
+        }
+        if let Some(refusal) = &self.refusal {
+            found.add(Kind::Ledger, source.ledger.unwrap_or_default(), refusal);
+        }
+        for claim in self.claims.iter().flatten() {
+            if let Some(problem) = &claim.problem {
+                found.add(
+                    Kind::Ledger,
+                    claim.cidr,
+                    format_args!("claim of node {}: {problem}", claim.node),
+                );
+            }
+        }
+        for block in self
+            .snapshot
+            .blocks
+            .iter()
+            .filter(|block| !block.is_empty())
+        {
+            if self.lacks_claim(block) {
+                let detail = format!(
+                    "node {} has leases in it, but no claim to it",
+                    block.id.node
+                );
+                found.add(Kind::Unclaimed, block.id.cidr, detail);
+            }
+        }
+    }
+
+    fn audit_host(&self, leases: &[LeaseView], found: &mut Findings) {
+        let (observed, held) = (&self.observed, self.snapshot.held());
+        let is_pods = |lease: &&LeaseView| lease.container_id.is_some();
+        let pods = leases.iter().filter(is_pods);
+        for lease in pods.filter(|it| observed.on_host.contains(it.address)) {
+            let detail = format!(
+                "held by both {} and an interface of this host",
+                lease.holder
+            );
+            found.add(Kind::Duplicate, lease.address, detail);
+        }
+        let mut ours: AddressSet =
+            (self.layout.pools().flat_map(|it| it.eligible.spans())).collect();
+        if let Some(resolved) = &self.resolved {
+            // The rest of a shared pool is the other program's to give, as Calico does to its tunnel.
+            if resolved.policy().shares_blocks {
+                ours = resolved.usable(&self.snapshot.blocks, resolved.node);
+            }
+            ours = ours.minus(&self.former_gateways());
+        }
+        for (addresses, detail) in [
+            (
+                &observed.on_host,
+                "this host has it on an interface, so it is passed over here",
+            ),
+            (&observed.unleased, "a pod uses it, but has no lease"),
+        ] {
+            for span in addresses.intersect(&ours).minus(&held).spans() {
+                found.add(Kind::InUse, span, detail);
+            }
+        }
+    }
+
+    /// The host rightly keeps a gateway that pods were given before the configuration changed.
+    fn former_gateways(&self) -> AddressSet {
+        let told = self
+            .snapshot
+            .holdings
+            .iter()
+            .filter_map(|it| it.lease.gateway);
+        // For leases that host-local gave, the first host address of each block is the best guess.
+        let adopted = self
+            .snapshot
+            .holdings
+            .iter()
+            .filter(|it| it.lease.prefix.is_none());
+        let blocks = adopted.flat_map(|it| blocks_in(&self.snapshot.blocks, it.address));
+        told.chain(blocks.map(|it| it.id.span().first.plus(1)))
+            .collect()
+    }
+
+    fn audit_leases(&self, leases: &[LeaseView], found: &mut Findings) {
+        for pair in leases
+            .windows(2)
+            .filter(|pair| pair[0].address == pair[1].address)
+        {
+            let detail = format!("held by both {} and {}", pair[0].holder, pair[1].holder);
+            found.add(Kind::Duplicate, pair[0].address, detail);
+        }
+        let with = |state| leases.iter().filter(move |lease| lease.state == state);
+        let aside: AddressSet = with(LeaseState::SetAside)
+            .map(|lease| lease.address)
+            .collect();
+        for span in aside.spans() {
+            found.add(
+                Kind::SetAside,
+                span,
+                "records were lost, so something may be using these",
+            );
+        }
+        for lease in with(LeaseState::Dead) {
+            let detail = if lease.is_unproven {
+                format!(
+                    "host-local leased it to {}, and nothing uses it",
+                    lease.holder
+                )
+            } else {
+                format!("the netns of {} is gone", lease.holder)
+            };
+            found.add(Kind::Dead, lease.address, detail);
+        }
+        if !self.knows_pools() {
+            return;
+        }
+        for lease in with(LeaseState::Leased) {
+            // Calico allocates beside us, so there a claim covers only the addresses marked in it.
+            let address = lease.address;
+            let mut claims = self.resolved.iter().flat_map(|it| &it.cluster.claims);
+            if claims
+                .any(|it| Span::from(it.cidr).contains(address) && !it.leasable.contains(address))
+            {
+                let detail = format_args!(
+                    "held by {}, but its mark in Calico's records is gone",
+                    lease.holder
+                );
+                found.add(Kind::Unclaimed, address, detail);
+            }
+            let why = match self.layout.pool_of(address) {
+                // A pod may ask for an address that an IPReservation keeps back.
+                Some(pool)
+                    if self.network.source.policy().shares_blocks
+                        && pool.options.exclude.contains(address) =>
+                {
+                    continue;
+                }
+                Some(pool) if pool.eligible.contains(lease.address) => continue,
+                Some(_) => "now reserved or excluded",
+                None => "in no configured pool or range",
+            };
+            found.add(
+                Kind::Outside,
+                lease.address,
+                format_args!("{why}, but held by {}", lease.holder),
+            );
+        }
+    }
+}
+
+/// `blocks` are sorted, so each can overlap only the one before it that reaches farthest.
+fn audit_overlap(blocks: &[BlockUsage], found: &mut Findings) {
+    let mut farthest: Option<&BlockUsage> = None;
+    for block in blocks {
+        let span = Span::from(block.cidr);
+        if let Some(other) = farthest.filter(|other| span.overlaps(other.cidr)) {
+            let detail = format!(
+                "of node {} overlaps {} of node {}",
+                block.node, other.cidr, other.node
+            );
+            found.add(Kind::Overlap, block.cidr, detail);
+        }
+        if farthest.is_none_or(|other| Span::from(other.cidr).last < span.last) {
+            farthest = Some(block);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What the judge says of a network's leases, and of the addresses that have none.
+
+use super::Depth;
+use super::snapshot::{Held, Origin, Snapshot};
+use crate::address::AddressSet;
+use crate::allocate::{Cause, Verdict};
+use crate::config::Layout;
+use crate::evidence::{Interrupted, Judge, explain_unjudged};
+use crate::supply::{Network, Result};
+
+#[derive(Default)]
+pub struct Observed {
+    /// The addresses of the leases whose holders are provably gone.
+    pub dead: AddressSet,
+    /// Addresses of the pools that the host has on its own interfaces.
+    pub on_host: AddressSet,
+    /// Addresses of the pools that pods use without a lease.
+    pub unleased: AddressSet,
+    pub blind_spots: Vec<String>,
+}
+
+impl Observed {
+    pub fn take(
+        network: &Network,
+        snapshot: &Snapshot,
+        layout: &Layout,
+        depth: Depth,
+    ) -> Result<Observed> {
+        let look = |judge: &Judge| Observed::by(judge, snapshot, layout, depth);
+        let mut observed = network
+            .state
+            .consult(look)?
+            .unwrap_or_else(|error| Observed {
+                blind_spots: vec![error.to_string()],
+                ..Observed::default()
+            });
+        if !observed.unleased.is_empty() {
+            // A pod that started after the snapshot has a lease by now.
+            observed.unleased = observed.unleased.minus(&Snapshot::take(network)?.held());
+        }
+        Ok(observed)
+    }
+
+    fn by(
+        judge: &Judge,
+        snapshot: &Snapshot,
+        layout: &Layout,
+        depth: Depth,
+    ) -> std::result::Result<Observed, Interrupted> {
+        let mut blind_spots = Vec::new();
+        if depth == Depth::Audit {
+            let causes = judge
+                .blind_spot()?
+                .into_iter()
+                .chain(judge.kernel_blind_spot()?);
+            let sentence = |cause| format!("not every address in use can be seen: {cause}");
+            blind_spots.extend(causes.map(sentence));
+        }
+        let is_judged =
+            |it: &&Held| matches!(it.origin, Origin::Record(_)) && !it.lease.is_persistent();
+        let leases = Vec::from_iter(snapshot.holdings.iter().map(|held| &held.lease));
+        let (mut dead, mut unjudged) = (Vec::new(), Vec::<Cause>::new());
+        for held in snapshot.holdings.iter().filter(is_judged) {
+            match judge.lease(held.address, &held.lease, &leases)? {
+                Verdict::Gone => dead.push(held.address),
+                Verdict::Unknown(cause) => unjudged.push(cause),
+                Verdict::InUse(_) => {}
+            }
+        }
+        blind_spots.extend(explain_unjudged(unjudged));
+
+        let mut unleased = Vec::new();
+        let witnessed = layout.leasable_of(&judge.witnessed()?);
+        for address in witnessed.minus(&snapshot.held()).addresses() {
+            unleased.extend(judge.user_of(address)?.map(|_| address));
+        }
+        Ok(Observed {
+            dead: dead.into_iter().collect(),
+            on_host: layout.leasable_of(judge.host_addresses()?),
+            unleased: unleased.into_iter().collect(),
+            blind_spots,
+        })
+    }
+}

@@ -1,0 +1,280 @@
+//! Pools, blocks and leases, with their counts.
+
+use std::collections::BTreeSet;
+use std::slice;
+
+use ipnet::IpNet;
+use serde::Serialize;
+use strum::{Display, VariantArray};
+
+use super::Facts;
+use super::snapshot::{Held, Origin};
+use crate::address::{Address, AddressSet, Span};
+use crate::allocate::{Block, Holder, Ownership};
+use crate::config::Pool;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum BlockState {
+    Active,
+    /// Its leases stand, but today's configuration takes no new one from it.
+    Draining,
+    /// On its way back to the ledger.
+    Returning,
+    /// The cluster's ledger does not have it as this node's.
+    Unclaimed,
+    Damaged,
+    /// Known only from the ledger, as other nodes' blocks are.
+    Claimed,
+}
+
+impl BlockState {
+    pub fn is_sound(self) -> bool {
+        !matches!(self, BlockState::Unclaimed | BlockState::Damaged)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, VariantArray)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum LeaseState {
+    Leased,
+    /// Its netns is provably gone.
+    Dead,
+    /// Seen in use, with no record of by whom.
+    Found,
+    /// Its record was lost and nothing could vouch for it.
+    SetAside,
+    /// Its record is unreadable.
+    Damaged,
+    /// Only host-local's folder has it so far.
+    HostLocal,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolUsage {
+    #[serde(skip)]
+    pub title: String,
+    pub cidr: IpNet,
+    pub name: Option<String>,
+    pub range: Span,
+    pub block_size: u8,
+    pub disabled: bool,
+    /// `used` + `free`; reserved and excluded addresses are neither.
+    pub total: u128,
+    pub used: u128,
+    pub free: u128,
+    pub reserved: u128,
+    pub excluded: u128,
+    /// Of `total`, those in a block of any node that the report knows of.
+    pub claimed: u128,
+    /// Of `free`, those that this node can lease without a new claim.
+    pub available: u128,
+    pub blocks: usize,
+}
+
+#[derive(Serialize)]
+pub struct BlockUsage {
+    pub cidr: IpNet,
+    pub node: String,
+    pub state: BlockState,
+    /// `None` for a block that has no file on this host.
+    pub used: Option<u128>,
+    pub free: Option<u128>,
+    #[serde(skip)]
+    leasable: AddressSet,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeaseView {
+    pub address: Address,
+    pub container_id: Option<String>,
+    pub ifname: Option<String>,
+    pub pod_namespace: Option<String>,
+    pub pod_name: Option<String>,
+    pub pod_uid: Option<String>,
+    pub netns: Option<String>,
+    /// Unknown for a lease from an earlier boot.
+    pub age_seconds: Option<u64>,
+    pub persistent: bool,
+    pub state: LeaseState,
+    pub block: Option<IpNet>,
+    pub node: String,
+    #[serde(skip)]
+    pub holder: String,
+    #[serde(skip)]
+    pub is_unproven: bool,
+}
+
+impl LeaseView {
+    /// `namespace/name`.
+    pub fn pod(&self) -> Option<String> {
+        let name = self.pod_name.as_ref()?;
+        Some(match &self.pod_namespace {
+            Some(namespace) => format!("{namespace}/{name}"),
+            None => name.clone(),
+        })
+    }
+}
+
+impl Facts<'_> {
+    pub(super) fn pools(&self, blocks: &[BlockUsage], leases: &[LeaseView]) -> Vec<PoolUsage> {
+        let held: AddressSet = leases.iter().map(|lease| lease.address).collect();
+        let claimed: AddressSet = blocks.iter().map(|block| block.cidr).collect();
+        let own = blocks
+            .iter()
+            .filter(|block| *block.node == *self.network.node);
+        let leasable: AddressSet = own.flat_map(|block| block.leasable.spans()).collect();
+        let whole_range_is_ours = self.network.source.policy().owns_pools;
+        let usage = |pool: &Pool| {
+            let free = pool.eligible.minus(&held);
+            let (claimed, available) = if whole_range_is_ours {
+                (pool.eligible.clone(), free.clone())
+            } else {
+                (pool.eligible.intersect(&claimed), free.intersect(&leasable))
+            };
+            PoolUsage {
+                title: pool.to_string(),
+                cidr: pool.cidr,
+                name: pool.options.name.as_deref().map(Into::into),
+                range: pool.range,
+                block_size: pool.block_size,
+                disabled: pool.options.disabled,
+                total: pool.eligible.size(),
+                used: pool.eligible.size() - free.size(),
+                free: free.size(),
+                reserved: pool.reserved.size(),
+                excluded: pool.excluded(),
+                claimed: claimed.size(),
+                available: available.size(),
+                blocks: blocks
+                    .iter()
+                    .filter(|block| pool.range.overlaps(block.cidr))
+                    .count(),
+            }
+        };
+        self.layout.pools().map(usage).collect()
+    }
+
+    /// This host's blocks and the ledger's others, lowest first.
+    pub(super) fn blocks(&self) -> Vec<BlockUsage> {
+        let enabled = self.layout.pools().filter(|pool| !pool.options.disabled);
+        let eligible: AddressSet = enabled.flat_map(|pool| pool.eligible.spans()).collect();
+        let held = self.snapshot.held();
+        let local = self.snapshot.blocks.iter();
+        let mut blocks: Vec<_> = local
+            .map(|block| self.block(block, &eligible, &held))
+            .collect();
+        let here: BTreeSet<_> = blocks
+            .iter()
+            .map(|block| (block.cidr, block.node.clone()))
+            .collect();
+        for claim in self.claims.iter().flatten() {
+            if !here.contains(&(claim.cidr, claim.node.clone())) {
+                blocks.push(BlockUsage {
+                    cidr: claim.cidr,
+                    node: claim.node.clone(),
+                    state: BlockState::Claimed,
+                    used: None,
+                    free: None,
+                    leasable: AddressSet::default(),
+                });
+            }
+        }
+        blocks.sort_by_key(|block| block.cidr);
+        blocks
+    }
+
+    fn block(&self, block: &Block, eligible: &AddressSet, held: &AddressSet) -> BlockUsage {
+        let (cidr, node) = (block.id.cidr, &*block.id.node);
+        let whole = AddressSet::of(cidr);
+        let vacant = whole.minus(held);
+        let resolved = self.resolved.as_ref();
+        let usable = resolved.map(|it| it.usable(slice::from_ref(block), node));
+        let ownership = resolved.map(|it| it.ownership_as(node, block));
+        // Without pools to go by, as when the runtime passes the ranges, none is known to be out.
+        let open = if self.knows_pools() {
+            whole.intersect(eligible)
+        } else {
+            whole.clone()
+        };
+        let state = if block.damaged {
+            BlockState::Damaged
+        } else if ownership == Some(Ownership::Returning) {
+            BlockState::Returning
+        } else if open.is_empty() {
+            BlockState::Draining
+        } else if self.lacks_claim(block) {
+            BlockState::Unclaimed
+        } else {
+            BlockState::Active
+        };
+        let leasable = vacant
+            .intersect(&open)
+            .intersect(&usable.unwrap_or_default());
+        BlockUsage {
+            cidr,
+            node: node.to_owned(),
+            state,
+            used: Some(whole.size() - vacant.size()),
+            free: Some(leasable.size()),
+            leasable,
+        }
+    }
+
+    pub(super) fn knows_pools(&self) -> bool {
+        !self.layout.sets.is_empty() && !self.network.source.describe().has_hidden_ranges
+    }
+
+    /// Whether the cluster's ledger is known to have no claim to `block` for its node.
+    pub(super) fn lacks_claim(&self, block: &Block) -> bool {
+        let (cidr, node) = (block.id.cidr, &*block.id.node);
+        if let Some(claims) = &self.claims {
+            return !claims.iter().any(|it| it.cidr == cidr && it.node == node);
+        }
+        self.resolved.as_ref().is_some_and(|resolved| {
+            resolved.policy().claims_in_cluster
+                && node == resolved.node
+                && resolved.cluster.claims.iter().all(|it| it.cidr != cidr)
+        })
+    }
+
+    pub(super) fn leases(&self) -> Vec<LeaseView> {
+        let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let view = |held: &Held| {
+            let (address, lease, origin) = (&held.address, &held.lease, &held.origin);
+            let (state, block) = match origin {
+                Origin::HostLocal => (LeaseState::HostLocal, None),
+                Origin::Damage(id) => (LeaseState::Damaged, Some(id)),
+                Origin::Record(id) => match lease.holder {
+                    Holder::SetAside => (LeaseState::SetAside, Some(id)),
+                    _ if self.observed.dead.contains(*address) => (LeaseState::Dead, Some(id)),
+                    Holder::Attachment(_) => (LeaseState::Leased, Some(id)),
+                    Holder::Found => (LeaseState::Found, Some(id)),
+                },
+            };
+            let recorded = matches!(origin, Origin::Record(_));
+            let age = lease.since.age(self.snapshot.now).filter(|_| recorded);
+            LeaseView {
+                address: *address,
+                container_id: lease.attachment().map(|by| by.container.clone()),
+                ifname: lease.attachment().and_then(|by| known(&by.ifname)),
+                pod_namespace: known(&lease.pod.namespace),
+                pod_name: known(&lease.pod.name),
+                pod_uid: known(&lease.pod.uid),
+                netns: (lease.netns.path.as_ref()).map(|path| path.display().to_string()),
+                age_seconds: age.map(|age| age.as_secs()),
+                persistent: lease.is_persistent(),
+                state,
+                block: block.map(|id| id.cidr),
+                node: block.map_or(self.network.node.to_string(), |id| id.node.to_string()),
+                holder: lease.to_string(),
+                is_unproven: lease.is_unproven(),
+            }
+        };
+        self.snapshot.holdings.iter().map(view).collect()
+    }
+}

@@ -1,0 +1,195 @@
+//! A configuration's effective settings and capacity.
+
+use std::path::Path;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::{Extent, overlaps};
+use crate::address::{Address, AddressSet, Span};
+use crate::allocate::{Refusal, demands};
+use crate::config::{Config, ConfigError, Layout, Pool, Route};
+use crate::supply::Network;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Valid {
+    pub name: String,
+    pub file: String,
+    #[serde(flatten)]
+    pub settings: Settings,
+    pub pools: Vec<Capacity>,
+    /// Where the pools that are not listed will come from.
+    pub pools_from: Option<&'static str>,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    extent: Extent,
+}
+
+/// Named field by field, so that no credential can slip in.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    pub cni_version: String,
+    pub mode: &'static str,
+    pub ledger: Option<&'static str>,
+    pub node_name: String,
+    pub kubeconfig: Option<String>,
+    pub address_space: Option<String>,
+    pub state_dir: String,
+    pub max_blocks_per_node: Option<u32>,
+    pub reuse_delay_seconds: u32,
+    #[serde(rename = "allocateReservedIPAddresses")]
+    pub allocate_reserved: bool,
+    pub persistent: bool,
+    pub fail_status_when_full: bool,
+    pub routes: Vec<Route>,
+    pub resolv_conf: Option<String>,
+    pub log_file: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Capacity {
+    #[serde(skip)]
+    pub title: String,
+    pub cidr: IpNet,
+    pub name: Option<String>,
+    pub range: Span,
+    pub gateway: Option<Address>,
+    pub block_size: u8,
+    pub blocks: u128,
+    pub total: u128,
+    pub reserved: u128,
+    pub excluded: u128,
+    pub namespaces: Option<Vec<String>>,
+    pub disabled: bool,
+}
+
+/// Refuses what ADD would refuse, in the same words.
+pub fn validate(
+    network: &Network,
+    file: &Path,
+    cni_version: &str,
+) -> Result<Valid, Box<dyn std::error::Error>> {
+    let (config, source) = (network.config, network.source.describe());
+    network.source.admit(false, &network.state.store)?;
+    let layout = match network.source.layout(None) {
+        Err(ConfigError::NoPodCidr { .. }) => Default::default(),
+        layout => layout?,
+    };
+    let mut warnings = config.warnings.clone();
+    if source.pools_from.is_none() {
+        warnings.extend(try_namespaces(config, &layout)?);
+    }
+    for pool in layout.pools().filter(|pool| pool.eligible.is_empty()) {
+        warnings.push(format!("every address of {pool} is reserved or excluded"));
+    }
+    warnings.extend(
+        source
+            .hazard
+            .into_iter()
+            .chain(source.advice)
+            .map(String::from),
+    );
+    Ok(Valid {
+        name: network.name().to_owned(),
+        file: shown(file),
+        settings: Settings::of(network, cni_version),
+        pools: layout.pools().map(Capacity::of).collect(),
+        pools_from: source.pools_from,
+        extent: Extent::of(network, &layout),
+        warnings,
+    })
+}
+
+pub fn note_overlaps(all: &mut [Valid]) {
+    for index in 0..all.len() {
+        let found = overlaps(&all[index].extent, all.iter().map(|it| &it.extent));
+        all[index].warnings.extend(found);
+    }
+}
+
+/// Fails if the choice of families and pools lets no ADD through, in any namespace.
+fn try_namespaces(config: &Config, layout: &Layout) -> Result<Option<String>, Refusal> {
+    let refusal = |namespace| demands(layout, &config.selection, namespace, &[], &[], false).err();
+    let Some(for_others) = refusal(None) else {
+        return Ok(None);
+    };
+    let listed = layout
+        .pools()
+        .filter_map(|pool| pool.options.namespaces.as_deref());
+    if listed
+        .flatten()
+        .any(|namespace| refusal(Some(namespace)).is_none())
+    {
+        return Ok(Some(
+            "pods outside the namespaces that the pools list get no address".into(),
+        ));
+    }
+    // Draining a network by disabling its pools is a fair thing to configure.
+    if layout.pools().any(|pool| pool.options.disabled) {
+        return Ok(Some(for_others.to_string()));
+    }
+    Err(for_others)
+}
+
+fn shown(path: &Path) -> String {
+    path.display().to_string()
+}
+
+impl Settings {
+    fn of(network: &Network, cni_version: &str) -> Settings {
+        let (config, source) = (network.config, network.source.describe());
+        let kubeconfig = network
+            .source
+            .access()
+            .and_then(|it| it.kubeconfig.as_deref());
+        Settings {
+            cni_version: cni_version.to_owned(),
+            mode: source.mode(),
+            ledger: source.ledger,
+            node_name: network.node.clone(),
+            kubeconfig: kubeconfig.map(shown),
+            address_space: source.address_space.map(str::to_owned),
+            state_dir: shown(&config.locator.folder()),
+            max_blocks_per_node: config.max_blocks,
+            reuse_delay_seconds: config.reuse_delay_seconds,
+            allocate_reserved: config.rules.allocate_reserved,
+            persistent: config.persistent,
+            fail_status_when_full: config.fail_status_when_full,
+            routes: config.routes.clone(),
+            resolv_conf: config.resolv_conf.as_deref().map(shown),
+            log_file: config.locator.log_file.as_deref().map(shown),
+        }
+    }
+}
+
+impl Capacity {
+    fn of(pool: &Pool) -> Capacity {
+        Capacity {
+            title: pool.to_string(),
+            cidr: pool.cidr,
+            name: pool.options.name.as_deref().map(Into::into),
+            range: pool.range,
+            gateway: pool.gateway,
+            block_size: pool.block_size,
+            blocks: blocks_in(pool),
+            total: pool.eligible.size(),
+            reserved: pool.reserved.size(),
+            excluded: pool.excluded(),
+            namespaces: pool.options.namespaces.as_deref().map(Into::into),
+            disabled: pool.options.disabled,
+        }
+    }
+}
+
+/// How many blocks have an address to lease.
+fn blocks_in(pool: &Pool) -> u128 {
+    let edge = |address: Address| Span::from(address.block(pool.block_size));
+    let widened = pool.eligible.spans().map(|span| Span {
+        first: edge(span.first).first,
+        last: edge(span.last).last,
+    });
+    AddressSet::from_iter(widened).size() / pool.block_len()
+}

@@ -1,0 +1,54 @@
+//! STATUS.
+
+use super::error::Result;
+use crate::allocate::{
+    Attempt, Refusal, ResolvedNetwork, Step, Tried, check_families, widest_demands,
+};
+use crate::store::{Mode, Scope};
+use crate::supply::{ClusterSession, Network, PATIENTLY};
+use crate::{host, supply};
+
+/// Fails if no ADD could work.
+pub fn status(network: &Network) -> Result<()> {
+    let (config, state) = (network.config, &network.state);
+    state.store.check_writable()?;
+    network.source.admit(false, &state.store)?;
+    let resolved = resolve(network)?;
+    let demands = widest_demands(&resolved.layout, &config.selection)?;
+    // A runtime passes ipRanges to ADD alone, so here a family may rightly have no range.
+    if !network.source.describe().has_hidden_ranges {
+        check_families(&resolved.layout, &config.selection, &[])?;
+        if demands.is_empty() {
+            let problem = "there is no enabled pool to assign from";
+            return Err(Refusal::BadChoice(problem.into()).into());
+        }
+    }
+    state.transact(Scope::Everything, Mode::DryRun, |records| {
+        let mut tried = Tried::default();
+        while config.fail_status_when_full {
+            let tx = &records.tx;
+            let attempt = Attempt::new(&resolved, tx.blocks(), &[], &tried, tx.now());
+            let Step::Reclaim = attempt.next_step(&demands)? else {
+                break;
+            };
+            records.reclaim(None)?;
+            tried.reclaimed = true;
+        }
+        Ok(())
+    })
+}
+
+/// Runtimes ask every few seconds, so a cache that can still serve is not refreshed for this.
+fn resolve<'a>(network: &'a Network) -> supply::Result<ResolvedNetwork<'a>> {
+    let mut session = ClusterSession::new(network, None);
+    loop {
+        let now = host::now()?;
+        let cache = network.cache().filter(|cache| cache.is_usable(now));
+        let is_known = cache.is_some() || network.api().is_none();
+        let resolved = network.resolve(cache.as_ref(), now);
+        if is_known && (resolved.is_ok() || network.api().is_none() || session.has_refreshed()) {
+            return resolved;
+        }
+        session.refresh_due(PATIENTLY)?;
+    }
+}

@@ -1,0 +1,189 @@
+//! Notices pods that have addresses of our pools but no lease, as another plugin leaves them.
+//!
+//! The host is surveyed when a network is new or has lost its state, after a reboot, and when its
+//! source, its ranges or `persistent` change. Between those, an ADD asks the kernel whenever there
+//! is a sign that another plugin has been at work.
+
+use std::collections::BTreeSet;
+use std::hash::Hash;
+
+use xxhash_rust::xxh64::Xxh64;
+
+use super::{Records, Result, why_dead};
+use crate::address::{Address, AddressSet};
+use crate::allocate::{
+    Block, Lease, Record, ResolvedNetwork, Unrecorded, User, Verdict, placeholder,
+};
+use crate::evidence::{Caller, Sandbox};
+use crate::store::LastLook;
+
+impl Records<'_> {
+    pub(super) fn notice_arrival(&mut self, network: &ResolvedNetwork) -> Result<()> {
+        let (boot, source) = (self.tx.now().boot, network.supply.header_name());
+        let settings = settings(network);
+        if let Some(last) = &self.last_look
+            && (last.boot, &*last.source, last.settings) == (boot, source, settings)
+            && (last.complete || !self.judge.could_see_all()?)
+        {
+            return Ok(());
+        }
+        let complete = self.judge.blind_spot()?.is_none();
+        self.renew_leases(network)?;
+        self.drop_doubts_about_the_host()?;
+        let strangers = self.hold_witnessed(network)?;
+        // Without its ranges, as when the runtime passes them to ADD alone, a call has seen nothing.
+        if self.judge.caller() == Caller::Operator || network.layout.sets.is_empty() {
+            return self.note_strangers(strangers);
+        }
+        self.put_last_look(LastLook {
+            boot,
+            source: source.to_owned(),
+            settings,
+            complete,
+            vantage: self.judge.runtime_vantage()?,
+            strangers,
+            host_interface: 0,
+        })
+    }
+
+    /// Asks the kernel, if another plugin may have served pods since our last ADD: the network has
+    /// had no lease, or the host, which numbers its interfaces in order, has made a veth for a pod
+    /// that we were not called for.
+    pub fn notice_other_plugin(&mut self, network: &ResolvedNetwork, of: &Sandbox) -> Result<()> {
+        let last = self.last_look.as_ref().map_or(0, |it| it.host_interface);
+        let newer = of.host_interface().filter(|index| *index > last);
+        if self.tx.blocks().iter().all(Block::is_empty) || newer.is_some_and(|it| it > last + 1) {
+            self.hold_unleased(network)?;
+        }
+        match (self.last_look.clone(), newer) {
+            (Some(last), Some(host_interface)) => self.put_last_look(LastLook {
+                host_interface,
+                ..last
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Holds each address of the pools that has a witness but no lease.
+    pub fn hold_unleased(&mut self, network: &ResolvedNetwork) -> Result<()> {
+        let strangers = self.hold_witnessed(network)?;
+        self.note_strangers(strangers)
+    }
+
+    /// Keeps a vacant address out of use for as long as its `user` has it.
+    pub fn hold(&mut self, address: Address, user: User) -> Result<()> {
+        let block = self.tx.block_of(address).map(|block| block.id.clone());
+        let lease = placeholder(Unrecorded::New, Verdict::InUse(user), self.tx.now());
+        if let Some((block, lease)) = block.zip(lease) {
+            self.tx.put_lease(&block, address, lease, Some("hold"))?;
+            self.tx.distrust_lease_files();
+        }
+        Ok(())
+    }
+
+    /// Addresses of the pools that pods use, or host-local has leased, outside our blocks.
+    pub fn strangers(&self, network: &ResolvedNetwork) -> Result<AddressSet> {
+        let filed = self.tx.lease_files()?.into_keys().collect();
+        let used = self.judge.witnessed()?.union(&filed);
+        Ok(network.layout.leasable_of(&used).minus(&self.tx.covered()))
+    }
+
+    /// Returns the addresses that cannot be held yet, because their blocks need a claim.
+    fn hold_witnessed(&mut self, network: &ResolvedNetwork) -> Result<AddressSet> {
+        let witnessed = network.layout.leasable_of(&self.judge.witnessed()?);
+        if !network.policy().claims_in_cluster {
+            self.cover(network, &witnessed)?;
+        }
+        for address in witnessed.addresses() {
+            if self
+                .tx
+                .block_of(address)
+                .is_some_and(|it| it.is_vacant(address))
+                && let Some(user) = self.judge.user_of(address)?
+            {
+                self.hold(address, user)?;
+            }
+        }
+        self.reconcile_unchecked_lease_files(network)?;
+        Ok(witnessed.minus(&self.tx.covered()))
+    }
+
+    /// Releases the leases that a reboot has ended, so that their reuse delay starts now, and
+    /// makes the live ones persistent if the network has become so.
+    fn renew_leases(&mut self, network: &ResolvedNetwork) -> Result<()> {
+        let mut leases = Vec::new();
+        for id in self.tx.ids(|block| self.tx.is_readable(&block.id)) {
+            for entry in self.tx.entries(&id)? {
+                if let Record::Leased(lease) = entry.record.clone() {
+                    leases.push((entry, lease));
+                }
+            }
+        }
+        // The first release, which leaves no note of a look, never rewrote a lease as persistent.
+        // A lease from the same boot as a persistent one was live when the network became so.
+        let pinned = leases.iter().filter(|(_, lease)| lease.persistent);
+        let pinned = pinned.filter(|_| self.last_look.is_none());
+        let persistent_boots = BTreeSet::from_iter(pinned.map(|(_, it)| it.since.boot.0));
+        let boot = self.tx.now().boot;
+        for (entry, lease) in leases.into_iter().filter(|it| !it.1.is_persistent()) {
+            let pins = network.persistent && lease.attachment().is_some();
+            if lease.since.boot != boot {
+                if !(pins && persistent_boots.contains(&lease.since.boot.0)) {
+                    self.tx.release(&entry, "a reboot ended it")?;
+                    continue;
+                }
+            } else if !pins {
+                continue;
+            } else if self.judge.lease(entry.address, &lease, &[])? == Verdict::Gone {
+                self.tx.release(&entry, why_dead(&lease))?;
+                continue;
+            }
+            let lease = Lease {
+                persistent: true,
+                ..lease
+            };
+            self.tx
+                .put_lease(&entry.block, entry.address, lease, None)?;
+        }
+        Ok(())
+    }
+
+    /// The first release put every address of the host in the roster, and IPVS adds thousands.
+    fn drop_doubts_about_the_host(&mut self) -> Result<()> {
+        let Some(mut roster) = self.tx.roster()? else {
+            return Ok(());
+        };
+        let doubtful = roster.doubtful.minus(self.judge.host_addresses()?);
+        if doubtful != roster.doubtful {
+            roster.doubtful = doubtful;
+            self.tx.put_roster(&roster)?;
+        }
+        Ok(())
+    }
+
+    fn note_strangers(&mut self, strangers: AddressSet) -> Result<()> {
+        let Some(last) = self.last_look.clone() else {
+            return Ok(());
+        };
+        self.put_last_look(LastLook {
+            strangers: strangers.union(&last.strangers).minus(&self.tx.covered()),
+            ..last
+        })
+    }
+
+    fn put_last_look(&mut self, look: LastLook) -> Result<()> {
+        if self.last_look.as_ref() != Some(&look) {
+            self.tx.put_last_look(&look)?;
+            self.last_look = Some(look);
+        }
+        Ok(())
+    }
+}
+
+fn settings(network: &ResolvedNetwork) -> u64 {
+    let mut digest = Xxh64::new(network.persistent.into());
+    for pool in network.layout.pools() {
+        (pool.range.first.ip(), pool.range.last.ip()).hash(&mut digest);
+    }
+    digest.digest()
+}

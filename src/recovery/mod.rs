@@ -1,0 +1,127 @@
+//! Brings a network's records in line with the host, so that no address in use reads as free and
+//! none that is unused stays held. The decisions are in `allocate`, and the verdicts in `evidence`.
+
+mod arrival;
+mod blocks;
+mod lease_files;
+mod state;
+
+pub use blocks::Opening;
+pub use state::State;
+
+use crate::address::AddressSet;
+use crate::allocate::{
+    Attachment, Cause, ClaimState, Holder, Lease, Ownership, ResolvedNetwork, Roster, Verdict,
+};
+use crate::evidence::{Interrupted, Judge};
+use crate::store::{LastLook, StoreError, Transaction};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Interrupted(#[from] Interrupted),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// One holding of the network's lock, with the judge that goes with it.
+pub struct Records<'a> {
+    pub tx: Transaction<'a>,
+    pub judge: Judge<'a>,
+    pub last_look: Option<LastLook>,
+}
+
+impl Records<'_> {
+    /// Makes the state fit to lease from. When nothing is amiss, this touches no file.
+    pub fn heal(&mut self, network: &ResolvedNetwork) -> Result<()> {
+        let claims = network.cluster.claims.iter().map(|claim| claim.cidr);
+        self.heal_knowing(network, &claims.collect())
+    }
+
+    /// The same, given that the node has used the addresses `claimed`.
+    pub fn heal_knowing(&mut self, network: &ResolvedNetwork, claimed: &AddressSet) -> Result<()> {
+        let doubtful = self.repair(network, claimed)?;
+        // With a ledger in the cluster, blocks come back through it.
+        if !network.policy().claims_in_cluster {
+            self.take_over_blocks(network)?;
+            self.cover(network, &network.layout.leasable_of(&doubtful))?;
+        }
+        self.reconcile_lease_files(network)?;
+        self.notice_arrival(network)
+    }
+
+    /// Frees the leases whose holders are provably gone, but for those of an ADD's own `caller`.
+    /// Returns a cause for each lease that could not be judged.
+    pub fn reclaim(&mut self, caller: Option<&Attachment>) -> Result<Vec<Cause>> {
+        let leases = self.tx.leases()?;
+        let all = Vec::from_iter(leases.iter().map(|(_, lease)| lease));
+        let mut unjudged = Vec::new();
+        for (entry, lease) in &leases {
+            if lease.is_persistent() || caller.is_some() && lease.attachment() == caller {
+                continue;
+            }
+            match self.judge.lease(entry.address, lease, &all)? {
+                Verdict::Gone => self.tx.release(entry, why_dead(lease))?,
+                Verdict::Unknown(cause) => unjudged.push(cause),
+                // With its netns on record, the next verdict needs no survey.
+                Verdict::InUse(user) if lease.netns.id.is_none() && user.netns.id.is_some() => {
+                    let mut lease = lease.clone();
+                    if lease.holder == Holder::SetAside {
+                        lease.holder = Holder::Found;
+                    }
+                    lease.netns = user.netns;
+                    self.tx
+                        .put_lease(&entry.block, entry.address, lease, None)?;
+                }
+                Verdict::InUse(_) => {}
+            }
+        }
+        Ok(unjudged)
+    }
+
+    /// Rebuilds damaged blocks and brings the roster up to date. Returns the addresses in doubt.
+    fn repair(&mut self, network: &ResolvedNetwork, claimed: &AddressSet) -> Result<AddressSet> {
+        if let Some(doubtful) = self.tx.doubts_of_current_roster().cloned() {
+            self.rebuild_damaged(network)?;
+            return Ok(doubtful);
+        }
+        let (old, boot) = (self.tx.roster()?, self.tx.now().boot);
+        if old.as_ref().is_some_and(|old| old.boot != boot) && !network.persistent {
+            self.clear_damaged(network)?;
+        } else {
+            self.rebuild_damaged(network)?;
+        }
+        let mut blocks = Vec::from_iter(self.tx.blocks().iter().map(|block| block.id.cidr));
+        blocks.dedup();
+        let new = Roster::updated(old.as_ref(), blocks, claimed, boot, network.persistent);
+        if old.as_ref() != Some(&new) {
+            self.tx.put_roster(&new)?;
+        }
+        Ok(new.doubtful)
+    }
+
+    /// Makes this source's own the blocks that another has left in its pools.
+    fn take_over_blocks(&mut self, network: &ResolvedNetwork) -> Result<()> {
+        let left = self.tx.ids(|block| {
+            network.ownership(block) == Ownership::OtherSource
+                && block.header.is_some()
+                && network.layout.pool_using(block.id.cidr).is_some()
+        });
+        for id in left {
+            let header = network.header(ClaimState::Local);
+            self.tx.set_header(&id, network.node, header)?;
+        }
+        Ok(())
+    }
+}
+
+/// What the judge's `Gone` means for this lease.
+pub fn why_dead(lease: &Lease) -> &'static str {
+    if lease.is_unproven() || lease.holder == Holder::SetAside {
+        "nothing uses it"
+    } else {
+        "its netns is gone"
+    }
+}

@@ -1,0 +1,119 @@
+//! Brings the host's routes in line with the cluster's claims.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::Routed;
+use crate::address::Family;
+use crate::host::routes::{Hop, RouteTable, Routes};
+use crate::supply::kubernetes::Spec;
+
+#[derive(Serialize)]
+pub struct Route {
+    pub cidr: IpNet,
+    pub via: Hop,
+}
+
+#[derive(Default, Serialize)]
+pub struct Adjusted {
+    pub added: Vec<Route>,
+    pub removed: Vec<Route>,
+    pub problems: Vec<String>,
+}
+
+/// A route that cannot be made is a problem to report, and holds up no other.
+pub fn adjust<'a>(
+    table: &RouteTable,
+    networks: &[Routed],
+    claims: impl Iterator<Item = &'a Spec>,
+    dry_run: bool,
+) -> io::Result<Adjusted> {
+    let present = table.read()?;
+    let mut adjusted = Adjusted::default();
+    let wanted = wanted(networks, claims, &present, &mut adjusted.problems);
+    let unwanted = present
+        .ours
+        .iter()
+        .filter(|(cidr, hop)| wanted.get(cidr) != Some(hop));
+    for (&cidr, &via) in unwanted {
+        if !dry_run && let Err(error) = table.remove(cidr, via) {
+            (adjusted.problems).push(format!("cannot remove {cidr} {via}: {error}"));
+        } else {
+            adjusted.removed.push(Route { cidr, via });
+        }
+    }
+    let missing = wanted
+        .iter()
+        .filter(|(cidr, hop)| present.ours.get(cidr) != Some(hop));
+    for (&cidr, &via) in missing {
+        if !dry_run && let Err(error) = table.add(cidr, via) {
+            (adjusted.problems).push(format!("cannot add {cidr} {via}: {error}{}", hint(&error)));
+        } else {
+            adjusted.added.push(Route { cidr, via });
+        }
+    }
+    Ok(adjusted)
+}
+
+fn hint(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::NetworkUnreachable | io::ErrorKind::HostUnreachable => {
+            "; the nodes must share a link"
+        }
+        io::ErrorKind::PermissionDenied => "; this needs CAP_NET_ADMIN",
+        _ => "",
+    }
+}
+
+fn wanted<'a>(
+    networks: &[Routed],
+    claims: impl Iterator<Item = &'a Spec>,
+    present: &Routes,
+    problems: &mut Vec<String>,
+) -> BTreeMap<IpNet, Hop> {
+    let mut wanted = BTreeMap::new();
+    for claim in claims {
+        let block = claim.cidr;
+        // Only within the pools, or one node could draw any address's traffic to itself.
+        let network = networks.iter().find(|network| {
+            network.has(claim) && network.pools.iter().any(|pool| pool.contains(&block))
+        });
+        let Some(network) = network else {
+            // Pods may outlive their pool's place in the configuration.
+            if let Some(hop) = present.ours.get(&block) {
+                wanted.entry(block).or_insert(*hop);
+            }
+            continue;
+        };
+        // On a bridge or a flat network the block is on the link, and a route would hide it.
+        if present
+            .connected
+            .iter()
+            .any(|subnet| subnet.contains(&block))
+        {
+            continue;
+        }
+        let family = Family::of(block);
+        let address = claim
+            .addresses
+            .iter()
+            .find(|address| address.family() == family);
+        let hop = match address {
+            // Each pod has a narrower route. The rest would follow the default route out, and back.
+            _ if claim.node == network.node => Hop::Unreachable,
+            Some(address) => Hop::Via(address.ip()),
+            None => {
+                let node = &claim.node;
+                problems.push(format!(
+                    "cannot route {block}: node {node:?} has no internal {family} address"
+                ));
+                continue;
+            }
+        };
+        wanted.insert(block, hop);
+    }
+    wanted
+}

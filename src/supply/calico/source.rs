@@ -1,0 +1,70 @@
+use std::rc::Rc;
+
+use super::Calico;
+use crate::allocate::{Block, BlockRequest, Claim, Grow, Ownership, Policy, Supply};
+use crate::config::{Access, Config, ConfigError, Layout};
+use crate::kube::Api;
+use crate::supply::{BlockSource, ClusterCache, Description, Ledger};
+
+pub struct Source<'a> {
+    config: &'a Config,
+    node: String,
+    access: &'a Access,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(config: &'a Config, node: &str, access: &'a Access) -> Source<'a> {
+        Source {
+            config,
+            node: node.to_owned(),
+            access,
+        }
+    }
+}
+
+impl Supply for Source<'_> {
+    fn header_name(&self) -> &str {
+        "calico"
+    }
+
+    fn policy(&self) -> Policy {
+        Policy {
+            claims_in_cluster: true,
+            shares_blocks: true,
+            ..Policy::default()
+        }
+    }
+
+    fn ownership<'c>(&self, block: &Block, _: &str, claims: &'c [Claim]) -> Ownership<'c> {
+        Ownership::among(claims, block)
+    }
+
+    /// Even at the limit of blocks: Calico may have freed addresses in those that the node has.
+    fn grow(&self, request: BlockRequest, _: &[Block]) -> Grow {
+        Grow::Claim(Box::new(request))
+    }
+}
+
+impl BlockSource for Source<'_> {
+    fn describe(&self) -> Description<'_> {
+        Description {
+            ledger: Some("calico"),
+            pools_from: Some("Calico's IPPools"),
+            ..Description::default()
+        }
+    }
+
+    fn layout(&self, cache: Option<&ClusterCache>) -> Result<Rc<Layout>, ConfigError> {
+        let offer = cache.and_then(|cache| cache.offer.as_ref());
+        let pools = offer.map_or(&[][..], |offer| &offer.pools);
+        Layout::of_pools(pools, &self.config.rules).map(Rc::new)
+    }
+
+    fn access(&self) -> Option<&Access> {
+        Some(self.access)
+    }
+
+    fn ledger<'a>(&'a self, api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
+        Some(Box::new(Calico::new(self.config, &self.node, api)))
+    }
+}

@@ -1,0 +1,148 @@
+//! A ledger in the cluster: the record of which node owns which block. It is never called under
+//! the network's lock, so a slow API server delays only the calls that need its answer.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::cache::Offer;
+use crate::address::AddressSet;
+use crate::allocate::{BlockRequest, Claim, ClaimRef, Origin, OwnClaim};
+use crate::kube::ApiError;
+
+/// What callers need to know of a failure. The API's own codes end here.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LedgerError {
+    /// Another writer came first.
+    #[error("{0}")]
+    Conflict(String),
+    /// There was no answer, which waiting may cure.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The answer was no, as it is to a credential that has expired.
+    #[error("{0}")]
+    Refused(String),
+    /// The administrator has to set up or grant something.
+    #[error("{0}")]
+    Misconfigured(String),
+    /// The resource that holds claims is not installed, so no claim exists.
+    #[error("{0}")]
+    NotInstalled(String),
+}
+
+impl From<ApiError> for LedgerError {
+    fn from(error: ApiError) -> LedgerError {
+        let message = error.to_string();
+        match error {
+            ApiError::Refused { code: 409, .. } => LedgerError::Conflict(message),
+            ApiError::Refused { .. } => LedgerError::Refused(message),
+            ApiError::NoAnswer(_) => LedgerError::Unavailable(message),
+            ApiError::Setup { missing: true, .. } => LedgerError::NotInstalled(message),
+            ApiError::Setup { .. } | ApiError::Access(_) => LedgerError::Misconfigured(message),
+        }
+    }
+}
+
+pub type LedgerResult<T> = Result<T, LedgerError>;
+
+pub enum Outcome {
+    Granted(Claim),
+    /// Why not, as a clause: "node \"n2\" has claimed it".
+    Denied(String),
+}
+
+pub trait Ledger {
+    /// The pools, if it is the ledger that decides them, as they apply to `namespaces`.
+    fn offer(&self, _namespaces: &[String]) -> LedgerResult<Option<Offer>> {
+        Ok(None)
+    }
+
+    /// The Node's podCIDRs, if pods that got addresses from them are unknown to the ledger.
+    fn pod_cidrs(&self) -> LedgerResult<Vec<IpNet>> {
+        Ok(Vec::new())
+    }
+
+    /// This node's claims. `known` are the UIDs in its block files.
+    fn own_claims(&self, known: &[&str]) -> LedgerResult<Vec<OwnClaim>>;
+
+    /// More addresses for this node. A new claim records its `origin`.
+    fn claim(&self, request: &BlockRequest, origin: Origin) -> LedgerResult<Outcome>;
+
+    /// Makes sure of a block that the node has a file for, in which it holds `leased`: takes up its
+    /// own claim again, or makes a new one. Either way the claim's version changes, which voids any
+    /// delete still on its way. It must follow [`Ledger::own_claims`].
+    fn confirm(&self, block: IpNet, leased: &AddressSet, origin: Origin) -> LedgerResult<Outcome>;
+
+    /// Fails with a conflict if the claim has changed since `claim` was recorded.
+    fn give_back(&self, block: IpNet, claim: &ClaimRef) -> LedgerResult<()>;
+
+    /// Every node's claims.
+    fn list(&self) -> LedgerResult<Vec<Listed>>;
+
+    /// Marks the claims of nodes that are gone, and frees those marked for `grace`.
+    fn collect_nodes(&self, grace: Duration, dry_run: bool) -> LedgerResult<Vec<Collected>>;
+}
+
+/// Any node's claim, for operators.
+#[derive(Clone, Debug, Serialize)]
+pub struct Listed {
+    pub cidr: IpNet,
+    pub node: String,
+    /// What is wrong with it, if anything.
+    pub problem: Option<String>,
+}
+
+/// What `gc --nodes` did about one claim.
+#[derive(Debug, Serialize)]
+pub struct Collected {
+    pub cidr: IpNet,
+    pub node: String,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr, strum::Display)]
+#[serde(into = "&str")]
+pub enum Action {
+    #[strum(serialize = "marked")]
+    Mark,
+    #[strum(serialize = "waiting")]
+    Wait,
+    #[strum(serialize = "unmarked")]
+    Unmark,
+    #[strum(serialize = "deleted")]
+    Delete,
+}
+
+impl Action {
+    /// What is due for a claim, given whether its node is gone and how long ago that was noted.
+    pub(super) fn due(gone: bool, marked_for: Option<Duration>, grace: Duration) -> Option<Action> {
+        match marked_for {
+            _ if !gone => marked_for.map(|_| Action::Unmark),
+            _ if marked_for.unwrap_or_default() >= grace => Some(Action::Delete),
+            Some(_) => Some(Action::Wait),
+            None => Some(Action::Mark),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gone_nodes_claim_is_marked_and_deleted_only_after_the_grace() {
+        let minutes = |count: u64| Duration::from_secs(60 * count);
+        for (gone, marked_for, grace, due) in [
+            (false, None, 60, None),
+            (false, Some(90), 60, Some(Action::Unmark)),
+            (true, None, 60, Some(Action::Mark)),
+            (true, Some(59), 60, Some(Action::Wait)),
+            (true, Some(60), 60, Some(Action::Delete)),
+            (true, None, 0, Some(Action::Delete)),
+        ] {
+            let found = Action::due(gone, marked_for.map(minutes), minutes(grace));
+            assert_eq!(found, due, "{gone} {marked_for:?} {grace}");
+        }
+    }
+}

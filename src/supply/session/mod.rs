@@ -1,0 +1,254 @@
+//! One call's dealings with the cluster: refreshing the cache, claiming and returning blocks.
+//!
+//! Calls take turns through the cluster lock, always taken before the network's. The network's lock
+//! is never held across an API call, so a slow server delays only those who need its answer.
+
+mod from_pod_cidr;
+mod give_back;
+mod refresh;
+
+use std::cell::OnceCell;
+use std::time::{Duration, Instant};
+
+use super::{ClusterCache, Error, Ledger, LedgerError, Network, Outcome, Result};
+use crate::address::AddressSet;
+use crate::allocate::{BlockRequest, Claim, ClaimState, Moment, ResolvedNetwork};
+use crate::kube::ApiError;
+use crate::recovery::Opening;
+use crate::store::{Lock, Mode, Scope, Transaction};
+use crate::{host, kube};
+
+/// How long a call waits for an answer that it can do without, and for one that it needs.
+pub const BRIEFLY: Duration = Duration::from_secs(1);
+pub const PATIENTLY: Duration = Duration::from_secs(15);
+const BETWEEN_EVENTS: Duration = Duration::from_secs(300);
+
+pub struct ClusterSession<'a> {
+    network: &'a Network<'a>,
+    /// The Kubernetes namespace of the pod that the call is for.
+    namespace: Option<&'a str>,
+    ledger: OnceCell<Option<Box<dyn Ledger + 'a>>>,
+    stage: Stage,
+    /// When this call first had to wait. Its patience counts from then.
+    waiting_since: Option<Instant>,
+}
+
+enum Stage {
+    Idle,
+    /// It holds the cluster lock.
+    Locked(Lock),
+    /// It holds the cluster lock, and the cache is as good as new.
+    Refreshed {
+        _lock: Lock,
+    },
+    /// The cluster gave no answer, so it goes by the cache.
+    Offline,
+}
+
+pub enum Resolution<'a> {
+    Ready(ResolvedNetwork<'a>),
+    /// The cache is due. The caller lets go of the network's lock, and refreshes with this patience.
+    Due(Duration),
+}
+
+pub enum Claimed {
+    Granted,
+    Denied(String),
+    /// The state may have changed while the call waited for its turn or refreshed.
+    ChooseAgain,
+}
+
+impl<'a> ClusterSession<'a> {
+    pub fn new(network: &'a Network<'a>, namespace: Option<&'a str>) -> ClusterSession<'a> {
+        ClusterSession {
+            network,
+            namespace,
+            ledger: OnceCell::new(),
+            stage: Stage::Idle,
+            waiting_since: None,
+        }
+    }
+
+    /// The network for a pod that asks for the addresses `requested`, if the cache can serve.
+    pub fn resolve(&self, tx: &Transaction, requested: &AddressSet) -> Result<Resolution<'a>> {
+        let (network, now) = (self.network, tx.now());
+        if network.api().is_none() {
+            return network.resolve(None, now).map(Resolution::Ready);
+        }
+        let can_serve = |it: &ClusterCache| it.is_usable(now) && it.knows_namespace(self.namespace);
+        let Some(mut cache) = network.cache().filter(can_serve) else {
+            return Ok(Resolution::Due(PATIENTLY));
+        };
+        if let Some(offer) = &mut cache.offer {
+            offer.open_to(&network.config.selection, requested);
+        }
+        let resolved = match (network.resolve(Some(&cache), now), &self.stage) {
+            (Ok(resolved), _) => resolved,
+            (Err(error), Stage::Refreshed { .. }) => return Err(error),
+            // The Node may have got its podCIDR since.
+            (Err(_), _) => return Ok(Resolution::Due(PATIENTLY)),
+        };
+        let has_asked = matches!(self.stage, Stage::Refreshed { .. } | Stage::Offline);
+        let has_file = |claim: &Claim| tx.blocks().iter().any(|block| claim.backs(block));
+        let is_current = cache.is_fresh(now) && cache.claims.iter().all(has_file);
+        if has_asked || is_current || cache.was_just_unanswered(now) {
+            return Ok(Resolution::Ready(resolved));
+        }
+        Ok(Resolution::Due(BRIEFLY))
+    }
+
+    /// Takes one step towards a refresh, after which the caller resolves again: the call before it
+    /// in the queue for the cluster lock may have done the work.
+    pub fn refresh_due(&mut self, patience: Duration) -> Result<()> {
+        let had_lock = self.holds_lock();
+        let mut result = self.lock(patience);
+        if had_lock {
+            result = result.and_then(|()| self.refresh());
+        }
+        match result {
+            Err(error @ (Error::Config(_) | Error::Ledger(LedgerError::NotInstalled(_)))) => {
+                Err(error)
+            }
+            Err(error) if patience == BRIEFLY => {
+                self.go_offline();
+                let warning = format_args!("going by what was last learnt: {error}");
+                self.network.state.log.warn(warning);
+                self.amend_cache(|cache, now| cache.unanswered = Some(now))
+            }
+            result => result,
+        }
+    }
+
+    /// Refreshes now, whatever the age of the cache.
+    pub fn refresh_now(&mut self) -> Result<()> {
+        self.lock(PATIENTLY)?;
+        self.refresh()
+    }
+
+    /// Asks the ledger for a block, and gives it a file.
+    pub fn claim(&mut self, request: &BlockRequest) -> Result<Claimed> {
+        let had_lock = self.holds_lock();
+        self.lock(PATIENTLY)?;
+        if !had_lock {
+            return Ok(Claimed::ChooseAgain);
+        }
+        let (cache, now) = (self.network.cache(), host::now()?);
+        // Unless another program shares the node's blocks, nobody else changes its claims.
+        let is_current = |cache: &ClusterCache| {
+            cache.is_fresh(now) && !cache.claiming && !self.network.source.policy().shares_blocks
+        };
+        if !self.has_refreshed() && !cache.as_ref().is_some_and(is_current) {
+            self.refresh()?;
+            return Ok(Claimed::ChooseAgain);
+        }
+        self.mark_refreshed();
+        let (Some(ledger), Some(cache)) = (self.ledger(), cache) else {
+            return Ok(Claimed::ChooseAgain);
+        };
+        self.amend_cache(|cache, _| cache.claiming = true)?;
+        match cache.from_pod_cidr.claim(ledger, request)? {
+            Outcome::Granted(claim) => self.install(&claim).map(|()| Claimed::Granted),
+            Outcome::Denied(why) if request.containing.is_some() => Ok(Claimed::Denied(why)),
+            Outcome::Denied(why) => {
+                let pool = request.pool.cidr;
+                self.amend_cache(|cache, now| {
+                    cache.full.retain(|(other, ..)| *other != pool);
+                    cache.full.push((pool, now, why.clone()));
+                })?;
+                Ok(Claimed::Denied(why))
+            }
+        }
+    }
+
+    /// Lets go of the cluster lock, and goes by the cache from here on.
+    pub fn go_offline(&mut self) {
+        self.stage = Stage::Offline;
+    }
+
+    /// Tells the cluster's operators, though not for every pod.
+    pub fn report_exhaustion(&mut self, message: &str) -> Result<()> {
+        let Some(api) = self.network.api() else {
+            return Ok(());
+        };
+        let mut is_due = false;
+        self.amend_cache(|cache, now| {
+            is_due = !(cache.reported).is_some_and(|at| at.is_within(BETWEEN_EVENTS, now));
+            if is_due {
+                cache.reported = Some(now);
+            }
+        })?;
+        self.stage = Stage::Idle;
+        if is_due {
+            api.allow(BRIEFLY);
+            kube::report_exhaustion(api, &self.network.node, message)?;
+        }
+        Ok(())
+    }
+
+    pub fn has_refreshed(&self) -> bool {
+        matches!(self.stage, Stage::Refreshed { .. })
+    }
+
+    fn ledger(&self) -> Option<&dyn Ledger> {
+        self.ledger.get_or_init(|| self.network.ledger()).as_deref()
+    }
+
+    fn holds_lock(&self) -> bool {
+        matches!(self.stage, Stage::Locked(_) | Stage::Refreshed { .. })
+    }
+
+    /// Takes the cluster lock if need be, and gives the API what is left of `patience`.
+    fn lock(&mut self, patience: Duration) -> Result<()> {
+        let since = *self.waiting_since.get_or_insert_with(Instant::now);
+        let left = || patience.saturating_sub(since.elapsed());
+        if !self.holds_lock() {
+            self.stage = Stage::Locked(self.network.state.store.lock_cluster(left())?);
+        }
+        if left().is_zero() {
+            return Err(ApiError::NoAnswer("time ran out".into()).into());
+        }
+        self.network.allow(left());
+        Ok(())
+    }
+
+    fn mark_refreshed(&mut self) {
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Idle) {
+            Stage::Locked(_lock) => Stage::Refreshed { _lock },
+            stage => stage,
+        };
+    }
+
+    fn amend_cache(&self, change: impl FnOnce(&mut ClusterCache, Moment)) -> Result<()> {
+        let tx = self.network.state.begin(Scope::Room, Mode::Write)?;
+        let Some(mut cache) = self.network.cache() else {
+            return Ok(());
+        };
+        change(&mut cache, tx.now());
+        self.network.save_cache(&tx, &cache)
+    }
+
+    /// Puts a claim to use.
+    fn install(&self, claim: &Claim) -> Result<()> {
+        let (network, cidr) = (self.network, claim.cidr);
+        network.state.transact(Scope::Room, Mode::Write, |records| {
+            let Some(mut cache) = network.cache() else {
+                // The state has just been wiped. The next refresh adopts the claim.
+                return Ok(());
+            };
+            cache.claims.retain(|other| other.cidr != cidr);
+            cache.claims.push(claim.clone());
+            cache.claiming = false;
+            let resolved = network.resolve(Some(&cache), records.tx.now())?;
+            let claimed = ClaimState::Claimed(claim.reference.clone());
+            match records.tx.ids(|block| block.id.cidr == cidr).first() {
+                Some(id) => {
+                    _ = records
+                        .tx
+                        .set_header(id, &network.node, resolved.header(claimed))?
+                }
+                None => records.open_blocks(&resolved, &[cidr], &claimed, Opening::New)?,
+            }
+            network.save_cache(&records.tx, &cache)
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! Renews the cache, and brings the node's claims and its block files into agreement.
+
+use ipnet::IpNet;
+
+use super::{ClusterSession, from_pod_cidr};
+use crate::address::AddressSet;
+use crate::allocate::{
+    Action, Claim, ClaimState, History, Origin, OwnClaim, ResolvedNetwork, reconcile,
+};
+use crate::recovery::{Opening, Records};
+use crate::store::{Mode, Scope};
+use crate::supply::{ClusterCache, Error, Ledger, LedgerError, Outcome, Result};
+
+const NAMESPACES_KEPT: usize = 16;
+
+/// What is left to ask of the ledger once the files are in order.
+#[derive(Default)]
+struct Errands {
+    /// Blocks, each with the addresses that are held in it.
+    confirm: Vec<(IpNet, AddressSet)>,
+    give_back: Vec<Claim>,
+}
+
+impl ClusterSession<'_> {
+    /// The session must hold the cluster lock.
+    pub(super) fn refresh(&mut self) -> Result<()> {
+        match self.renew_cache() {
+            Ok(()) => self.mark_refreshed(),
+            // The claims went with their resource, and that answer takes effect at once.
+            Err(error @ Error::Ledger(LedgerError::NotInstalled(_))) => {
+                let tx = self.network.state.begin(Scope::Room, Mode::Write)?;
+                tx.remove_cluster_cache(&self.network.node)?;
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn renew_cache(&self) -> Result<()> {
+        let (network, old) = (self.network, self.network.cache());
+        let tx = network.state.begin(Scope::Room, Mode::Write)?;
+        let (blocks, now) = (tx.blocks().to_vec(), tx.now());
+        drop(tx);
+        let namespaces = self.namespaces(old.as_ref());
+        let (mut cache, listed) = network.ask_cluster(self.ledger(), &blocks, &namespaces, now)?;
+        if let Some(old) = &old {
+            (cache.reported, cache.full) = (old.reported, old.full.clone());
+        }
+        let Some(ledger) = self.ledger() else {
+            return network.save_cache(&network.state.begin(Scope::Room, Mode::Write)?, &cache);
+        };
+        let pod_cidrs = from_pod_cidr::pod_cidrs_if_needed(ledger, &listed)?;
+
+        let errands = network
+            .state
+            .transact(Scope::Room, Mode::Write, |records| {
+                let resolved = network.resolve(Some(&cache), now)?;
+                let used = listed.iter().filter(|own| own.origin != Origin::Offered);
+                records.heal_knowing(&resolved, &used.map(|own| own.claim.cidr).collect())?;
+                cache.from_pod_cidr =
+                    from_pod_cidr::assess(records, &resolved, &listed, &pod_cidrs)?;
+                let errands = reconcile_files(records, &resolved, &listed, old.as_ref())?;
+                network.save_cache(&records.tx, &until_confirmed(&cache, old.as_ref(), &listed))?;
+                Ok::<_, Error>(errands)
+            })?;
+        self.run_errands(ledger, errands, &cache)?;
+        self.give_back_spares(ledger, Some(&listed))
+    }
+
+    fn run_errands(&self, ledger: &dyn Ledger, todo: Errands, new: &ClusterCache) -> Result<()> {
+        for (cidr, held) in &todo.confirm {
+            match ledger.confirm(*cidr, held, new.from_pod_cidr.origin())? {
+                Outcome::Granted(claim) => self.install(&claim)?,
+                Outcome::Denied(why) => {
+                    self.amend_cache(|cache, _| cache.claims.retain(|it| it.cidr != *cidr))?;
+                    let warning = format_args!("block {cidr} gives no new lease: {why}");
+                    self.network.state.log.warn(warning);
+                }
+            }
+        }
+        if !todo.confirm.is_empty() {
+            self.amend_cache(|cache, _| cache.asked = new.asked)?;
+        }
+        for claim in todo.give_back {
+            match ledger.give_back(claim.cidr, &claim.reference) {
+                Ok(()) | Err(LedgerError::Conflict(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The caller's namespace, and the latest others that the cache had.
+    fn namespaces(&self, old: Option<&ClusterCache>) -> Vec<String> {
+        let known = old.into_iter().flat_map(ClusterCache::namespaces);
+        let others = known.filter(|name| Some(name.as_str()) != self.namespace);
+        let own = self.namespace.map(str::to_owned).into_iter();
+        own.chain(others.cloned()).take(NAMESPACES_KEPT).collect()
+    }
+}
+
+fn reconcile_files(
+    records: &mut Records,
+    network: &ResolvedNetwork,
+    listed: &[OwnClaim],
+    old: Option<&ClusterCache>,
+) -> Result<Errands> {
+    let history = match (old, records.tx.roster()?) {
+        (Some(old), Some(roster)) if !old.claiming => {
+            let relied_on = old.claims.iter().map(|claim| claim.cidr).collect();
+            let strangers = records.last_look.iter().flat_map(|it| it.strangers.spans());
+            History::Complete(
+                roster
+                    .doubtful
+                    .union(&relied_on)
+                    .union(&strangers.collect()),
+            )
+        }
+        _ => History::Incomplete,
+    };
+    let (mut errands, mut confirm) = (Errands::default(), Vec::new());
+    for action in reconcile(network, records.tx.blocks(), listed, &history) {
+        match action {
+            Action::Adopt(cidr) => {
+                records.open_blocks(network, &[cidr], &ClaimState::Local, Opening::Unexplained)?;
+            }
+            Action::Confirm(cidr) => confirm.push(cidr),
+            Action::Return(claim) => errands.give_back.push(claim),
+        }
+    }
+    // An adopted block must not look empty, and go back, while host-local has leases in it.
+    records.reconcile_lease_files(network)?;
+    for block in records.tx.blocks() {
+        if confirm.contains(&block.id.cidr) {
+            errands.confirm.push((block.id.cidr, block.held()));
+        }
+    }
+    Ok(errands)
+}
+
+/// The cache to go by if the refresh is cut short. A claim that is still listed but has to be
+/// confirmed goes on serving for as long as the `old` cache would have, and no longer.
+fn until_confirmed(
+    new: &ClusterCache,
+    old: Option<&ClusterCache>,
+    listed: &[OwnClaim],
+) -> ClusterCache {
+    let mut cache = new.clone();
+    let Some(old) = old.filter(|old| old.is_usable(new.asked)) else {
+        return cache;
+    };
+    for own in listed.iter().filter(|own| !own.confirmed) {
+        let is_same = |it: &&Claim| it.reference.uid == own.claim.reference.uid;
+        if let Some(before) = old.claims.iter().find(is_same) {
+            cache.claims.push(Claim {
+                leasable: own.claim.leasable.intersect(&before.leasable),
+                ..own.claim.clone()
+            });
+            cache.asked = old.asked;
+        }
+    }
+    cache
+}
