@@ -120,31 +120,51 @@ impl<S: Into<Span>> FromIterator<S> for AddressSet {
 mod tests {
     use std::collections::BTreeSet;
 
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
-    #[test]
-    fn arithmetic_agrees_with_plain_sets_at_both_ends_of_the_number_line() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for base in [0, u128::MAX - 31].repeat(500) {
-            let mut draw = || {
-                let spans: Vec<Span> = (0..random.usize(..5))
-                    .map(|_| Span {
-                        first: Address(base + random.u128(..32)),
-                        last: Address(base + random.u128(..32)),
-                    })
-                    .collect();
-                let plain: BTreeSet<_> = spans.iter().flat_map(|span| span.addresses()).collect();
-                (AddressSet::from(spans), plain)
-            };
-            let ((a, plain_a), (b, plain_b)) = (draw(), draw());
+    /// A few spans among the 32 addresses from `base`. They may overlap, touch or run backwards.
+    fn spans(base: u128) -> impl Strategy<Value = Vec<Span>> {
+        let span = (0..32u128, 0..32u128).prop_map(move |(first, last)| Span {
+            first: Address(base + first),
+            last: Address(base + last),
+        });
+        vec(span, 0..5)
+    }
+
+    fn plain(spans: &[Span]) -> BTreeSet<Address> {
+        spans.iter().flat_map(|span| span.addresses()).collect()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 1000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            max_shrink_iters: 1000,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn arithmetic_agrees_with_plain_sets_at_both_ends_of_the_number_line(
+            (a, b) in prop_oneof![
+                (spans(0), spans(0)),
+                (spans(u128::MAX - 31), spans(u128::MAX - 31)),
+            ]
+        ) {
+            let (plain_a, plain_b) = (plain(&a), plain(&b));
+            let (a, b) = (AddressSet::from(a), AddressSet::from(b));
             let set = |plain: BTreeSet<Address>| AddressSet::from_iter(plain);
-            assert_eq!(a.minus(&b), set(&plain_a - &plain_b));
-            assert_eq!(a.union(&b), set(&plain_a | &plain_b));
-            assert_eq!(a.intersect(&b), set(&plain_a & &plain_b));
-            assert_eq!(a.size(), plain_a.len() as u128);
+            prop_assert_eq!(a.minus(&b), set(&plain_a - &plain_b));
+            prop_assert_eq!(a.union(&b), set(&plain_a | &plain_b));
+            prop_assert_eq!(a.intersect(&b), set(&plain_a & &plain_b));
+            prop_assert_eq!(a.size(), plain_a.len() as u128);
             for (index, address) in plain_a.iter().enumerate() {
-                assert_eq!(a.nth_wrapping(a.size() + index as u128), Some(*address));
-                assert_eq!(b.contains(*address), plain_b.contains(address));
+                prop_assert_eq!(a.nth_wrapping(a.size() + index as u128), Some(*address));
+                prop_assert_eq!(b.contains(*address), plain_b.contains(address));
             }
         }
     }

@@ -1,17 +1,21 @@
 //! Random ADD, DEL, CHECK, GC and reconfiguration against a model that knows nothing of blocks:
 //! only who holds what, and which addresses today's configuration allows.
 //!
-//! `MODEL_SEEDS=500 cargo test --test plugin model` searches further.
+//! `MODEL_SEEDS=500 cargo test --test plugin model` tries 500 sequences of calls instead of 10.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 
-use fastrand::Rng;
+use proptest::collection::{btree_set, vec};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{RngSeed, TestRunner};
+use proptest::{bool, option};
 
 use crate::common::*;
-
-const STEPS: usize = 150;
 
 /// A container and its interface.
 type Attachment = (String, &'static str);
@@ -26,8 +30,149 @@ fn family_of(ip: &IpAddr) -> usize {
     usize::from(ip.is_ipv6())
 }
 
+#[derive(Clone, Debug)]
+struct Pool {
+    first: u8,
+    host_bits: u8,
+}
+
+/// What a configuration says about one family.
+#[derive(Clone, Debug)]
+struct Family {
+    pools: Vec<Pool>,
+    excluded: RangeInclusive<u8>,
+    /// The host bits of a block, or `None` for the default.
+    block_bits: Option<u8>,
+}
+
+#[derive(Clone, Debug)]
+struct Configuration {
+    /// The families in use, in the order in which they are written.
+    order: &'static [usize],
+    families: [Family; 2],
+    /// `pools` for block mode, `subnet` for host-local mode.
+    key: &'static str,
+    use_edges: bool,
+    reuse_delay: u32,
+    as_host_local: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// With the address that it asks for, if any.
+    Add(Attachment, Option<IpAddr>),
+    Del(Attachment),
+    Check(Attachment),
+    /// With the attachments that the runtime leaves off its list.
+    Gc(BTreeSet<Attachment>),
+    Reconfigure(Configuration),
+}
+
+prop_compose! {
+    /// An aligned pool among the 16 addresses from `start`.
+    fn pool(start: u8)(host_bits in 2..=4u8, offset in 0..16u8) -> Pool {
+        Pool { first: start + (offset >> host_bits << host_bits), host_bits }
+    }
+}
+
+prop_compose! {
+    /// One pool in each half of the space, or in only the first.
+    fn family()(
+        lower in pool(0),
+        upper in option::of(pool(16)),
+        first_excluded in 0..32u8,
+        more_excluded in 0..4u8,
+        block_bits in option::of(0..=4u8),
+    ) -> Family {
+        let pools = Vec::from_iter([lower].into_iter().chain(upper));
+        let smallest = pools.iter().map(|pool| pool.host_bits).min().unwrap();
+        Family {
+            pools,
+            excluded: first_excluded..=first_excluded + more_excluded,
+            // A block must fit into every pool.
+            block_bits: block_bits.map(|bits| bits % (smallest + 1)),
+        }
+    }
+}
+
+prop_compose! {
+    fn configuration()(
+        order in select(vec![&[0][..], &[1], &[0, 1], &[1, 0]]),
+        families in [family(), family()],
+        key in select(vec!["pools", "subnet"]),
+        use_edges in bool::weighted(0.25),
+        reuse_delay in select(vec![0, 300]),
+        // Mirroring host-local's files starts at some point in a few of the sequences.
+        as_host_local in bool::weighted(0.05),
+    ) -> Configuration {
+        Configuration { order, families, key, use_edges, reuse_delay, as_host_local }
+    }
+}
+
+prop_compose! {
+    fn attachment()(number in 0..12u8, ifname in select(vec!["eth0", "net1"])) -> Attachment {
+        (format!("c{number}"), ifname)
+    }
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let wanted = (0..2usize, 0..32u8).prop_map(|(family, number)| address(family, number));
+    prop_oneof![
+        45 => attachment().prop_map(|who| Step::Add(who, None)),
+        12 => (attachment(), wanted).prop_map(|(who, ip)| Step::Add(who, Some(ip))),
+        28 => attachment().prop_map(Step::Del),
+        5 => attachment().prop_map(Step::Check),
+        4 => btree_set(attachment(), 0..=12).prop_map(Step::Gc),
+        6 => configuration().prop_map(Step::Reconfigure),
+    ]
+}
+
+impl Configuration {
+    fn ipam(&self) -> Value {
+        let mut ipam = json!({
+            "allocateReservedIPAddresses": self.use_edges,
+            "reuseDelaySeconds": self.reuse_delay,
+        });
+        let (mut cidrs, mut exclude) = (Vec::new(), Vec::new());
+        for &family in self.order {
+            let (settings, bits) = (&self.families[family], [32, 128][family]);
+            for Pool { first, host_bits } in &settings.pools {
+                cidrs.push(format!("{}/{}", address(family, *first), bits - host_bits));
+            }
+            exclude.push(format!(
+                "{}-{}",
+                address(family, *settings.excluded.start()),
+                address(family, *settings.excluded.end())
+            ));
+            if let Some(block_bits) = settings.block_bits {
+                ipam[["blockSize", "blockSizeIPv6"][family]] = json!(bits - block_bits);
+            }
+        }
+        ipam["exclude"] = json!(exclude);
+        ipam[self.key] = json!(cidrs.join(","));
+        if self.as_host_local {
+            ipam["type"] = json!("host-local");
+        }
+        ipam
+    }
+
+    /// The addresses of this family that may be leased.
+    fn allowed(&self, family: usize) -> BTreeSet<IpAddr> {
+        let settings = &self.families[family];
+        let mut allowed = BTreeSet::new();
+        for &Pool { first, host_bits } in &settings.pools {
+            let (gateway, last) = (first + 1, first + (1 << host_bits) - 1);
+            let is_edge = |n: u8| n == first || (n == last && family == 0);
+            let usable = |n: &u8| {
+                *n != gateway && (self.use_edges || !is_edge(*n)) && !settings.excluded.contains(n)
+            };
+            allowed.extend((first..=last).filter(usable).map(|n| address(family, n)));
+        }
+        allowed
+    }
+}
+
 struct Model {
-    rng: Rng,
     network: Network,
     /// For each configured family, the addresses that may be leased.
     allowed: BTreeMap<usize, BTreeSet<IpAddr>>,
@@ -37,51 +182,26 @@ struct Model {
 }
 
 impl Model {
-    fn reconfigure(&mut self) {
-        let rng = &mut self.rng;
-        let use_edges = rng.u8(..4) == 0;
-        let mut ipam = json!({"allocateReservedIPAddresses": use_edges, "reuseDelaySeconds": 300 * rng.u32(..2)});
-        let (mut cidrs, mut exclude) = (Vec::new(), Vec::new());
-        self.allowed.clear();
-        for &family in [&[0][..], &[1], &[0, 1], &[1, 0]][rng.usize(..4)] {
-            let (bits, first_excluded) = ([32, 128][family], rng.u8(..32));
-            let excluded = first_excluded..=first_excluded + rng.u8(..4);
-            exclude.push(format!(
-                "{}-{}",
-                address(family, *excluded.start()),
-                address(family, *excluded.end())
-            ));
-            let mut smallest = 4;
-            // One pool in each half of the space, or in only the first.
-            for half in [0, 16].into_iter().take(rng.usize(1..=2)) {
-                let host_bits = rng.u8(2..=4);
-                let first = half + (rng.u8(..16) >> host_bits << host_bits);
-                let last = first + (1 << host_bits) - 1;
-                let is_edge = |n: u8| n == first || (n == last && family == 0);
-                let usable = |n: &u8| {
-                    *n != first + 1 && (use_edges || !is_edge(*n)) && !excluded.contains(n)
-                };
-                let addresses = (first..=last).filter(usable).map(|n| address(family, n));
-                self.allowed.entry(family).or_default().extend(addresses);
-                cidrs.push(format!("{}/{}", address(family, first), bits - host_bits));
-                smallest = smallest.min(host_bits);
-            }
-            if rng.bool() {
-                ipam[["blockSize", "blockSizeIPv6"][family]] = json!(bits - rng.u8(..=smallest));
-            }
-        }
-        ipam["exclude"] = json!(exclude);
-        ipam[if rng.bool() { "pools" } else { "subnet" }] = json!(cidrs.join(","));
-        // Mirroring host-local's files starts at some point in about a third of the runs.
-        if rng.u8(..20) == 0 {
-            ipam["type"] = json!("host-local");
-        }
-        println!("configure {ipam}");
-        self.network.set_ipam(ipam);
+    fn new(configuration: &Configuration) -> Model {
+        let mut model = Model {
+            network: Network::new(json!({})),
+            allowed: BTreeMap::new(),
+            held: BTreeMap::new(),
+            seen: BTreeSet::new(),
+        };
+        model.reconfigure(configuration);
+        model
+    }
+
+    fn reconfigure(&mut self, configuration: &Configuration) {
+        let families = configuration.order.iter();
+        self.allowed = families
+            .map(|&family| (family, configuration.allowed(family)))
+            .collect();
+        self.network.set_ipam(configuration.ipam());
     }
 
     fn call(&self, verb: &str, (container, ifname): &Attachment) -> Call {
-        println!("{verb} {container} {ifname}");
         self.network.call(verb, container).ifname(ifname)
     }
 
@@ -114,7 +234,6 @@ impl Model {
 
         let args = wanted.map(|ip| format!("IP={ip}")).unwrap_or_default();
         let reply = self.call("ADD", &who).args(&args).run();
-        println!("  {args} {}", reply.stdout.trim());
         if full || denied {
             let code = reply.code();
             assert!(
@@ -125,7 +244,7 @@ impl Model {
             return;
         }
         let given = BTreeSet::from_iter(reply.ips());
-        assert!(wanted.iter().all(|ip| given.contains(ip)));
+        assert!(wanted.iter().all(|ip| given.contains(ip)), "{reply:?}");
         let kept = before
             .iter()
             .filter(|ip| self.allowed.contains_key(&family_of(ip)));
@@ -145,10 +264,9 @@ impl Model {
             .extend(new.into_iter().map(|ip| (ip, who.clone())));
     }
 
-    fn gc(&mut self) {
+    fn gc(&mut self, unlisted: &BTreeSet<Attachment>) {
         let mut valid = BTreeSet::from_iter(self.held.values().cloned());
-        valid.retain(|_| self.rng.u8(..4) != 0);
-        println!("GC keeping {valid:?}");
+        valid.retain(|who| !unlisted.contains(who));
         let list = valid
             .iter()
             .map(|(id, ifname)| json!({"containerID": id, "ifname": ifname}));
@@ -160,27 +278,19 @@ impl Model {
         self.held.retain(|_, holder| valid.contains(holder));
     }
 
-    fn step(&mut self) {
-        let who = (
-            format!("c{}", self.rng.u8(..12)),
-            ["eth0", "net1"][self.rng.usize(..2)],
-        );
-        match self.rng.u8(..100) {
-            0..45 => self.add(who, None),
-            45..57 => {
-                let wanted = address(self.rng.usize(..2), self.rng.u8(..32));
-                self.add(who, Some(wanted));
-            }
-            57..85 => {
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Add(who, wanted) => self.add(who, wanted),
+            Step::Del(who) => {
                 self.call("DEL", &who).run().ok();
                 self.held.retain(|_, holder| *holder != who);
             }
-            85..90 => {
+            Step::Check(who) => {
                 let expected = self.held_by(&who).is_empty().then_some(103);
                 assert_eq!(self.call("CHECK", &who).run().code(), expected);
             }
-            90..94 => self.gc(),
-            _ => self.reconfigure(),
+            Step::Gc(unlisted) => self.gc(&unlisted),
+            Step::Reconfigure(configuration) => self.reconfigure(&configuration),
         }
         let expected = self
             .held
@@ -192,23 +302,28 @@ impl Model {
 
 #[test]
 fn random_calls_and_reconfiguration_agree_with_the_model() {
-    let seeds = env::var("MODEL_SEEDS").map_or(10, |count| count.parse().unwrap());
-    let mut seen = BTreeSet::new();
-    for seed in 0..seeds {
-        println!("seed {seed}");
-        let mut model = Model {
-            rng: Rng::with_seed(seed),
-            network: Network::new(json!({})),
-            allowed: BTreeMap::new(),
-            held: BTreeMap::new(),
-            seen,
-        };
-        model.reconfigure();
-        (0..STEPS).for_each(|_| model.step());
-        seen = model.seen;
+    let mut runner = TestRunner::new(ProptestConfig {
+        cases: env::var("MODEL_SEEDS").map_or(10, |count| count.parse().unwrap()),
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        // Each try runs a whole sequence, so this many take a minute or two.
+        max_shrink_iters: 500,
+        ..ProptestConfig::default()
+    });
+    // A sequence shrinks only as far as its least length, so that is 1.
+    let sequences = (configuration(), vec(step(), 1..300));
+    let seen = RefCell::new(BTreeSet::new());
+    let outcome = runner.run(&sequences, |(configuration, steps)| {
+        let mut model = Model::new(&configuration);
+        steps.into_iter().for_each(|step| model.take(step));
+        seen.borrow_mut().extend(model.seen);
+        Ok(())
+    });
+    if let Err(failure) = outcome {
+        panic!("{failure}");
     }
     assert_eq!(
-        Vec::from_iter(seen),
+        Vec::from_iter(seen.into_inner()),
         ["denied", "full", "leased", "repeated"]
     );
 }
