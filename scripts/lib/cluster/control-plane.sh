@@ -24,13 +24,43 @@ addr add fd99::1/64 dev lan nodad
 link set lan up
 END
   cp "$SCRIPTS/lib/cluster/audit-policy.yaml" "$STATE/cp/lib/"
+  start_etcd
+  start_api
+}
+
+start_etcd() {
   # A lone member elects itself only after an election timeout, hence the short one.
   start_daemon cp etcd etcd --data-dir /var/lib/etcd --logger zap --unsafe-no-fsync \
     --heartbeat-interval 50 --election-timeout 250 \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379
   # Started too early, the API server would back off for a second.
   await_daemon cp etcd on_network cp curl --disable -fsm2 http://127.0.0.1:2379/version
-  start_api
+}
+
+# A snapshot is a copy of etcd's data folder, which needs no etcdctl. As with etcdctl's, restoring
+# it turns the revision back.
+control_etcd() { # ACTION FOLDER
+  local data=$STATE/cp/lib/etcd status=0
+  case $1 in
+    snapshot)
+      [[ ! -e $2 ]] || die "$2 already exists"
+      signal_daemon cp etcd STOP
+      cp -a --sparse=always "$data" "$2" || status=$?
+      signal_daemon cp etcd CONT
+      return "$status"
+      ;;
+    restore)
+      [[ -d $2/member ]] || die "$2 is not a snapshot"
+      # The API server's cache would outlive the restore.
+      end_daemon cp apiserver
+      end_daemon cp etcd
+      rm -rf --one-file-system "$data"
+      cp -a --sparse=always "$2" "$data"
+      start_etcd
+      start_api
+      ;;
+    *) die "etcd takes snapshot or restore, not '$1'" ;;
+  esac
 }
 
 start_api() {
