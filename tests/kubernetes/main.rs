@@ -12,6 +12,7 @@ mod outage;
 mod pod_cidr;
 mod races;
 mod requests;
+mod restore;
 mod rig;
 mod routes;
 mod with_nodes;
