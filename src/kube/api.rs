@@ -1,6 +1,6 @@
 //! A blocking client in which every call ends by a deadline.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::ops::ControlFlow;
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
-use super::connect;
+use super::connect::{self, Connection};
 use crate::config::Access;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,7 +45,7 @@ impl ApiError {
     }
 }
 
-type Result<T> = std::result::Result<T, ApiError>;
+pub(super) type Result<T> = std::result::Result<T, ApiError>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -75,7 +75,7 @@ pub struct List<T> {
 pub struct Api {
     access: Access,
     deadline: Cell<Instant>,
-    client: OnceCell<kube::Client>,
+    connection: RefCell<Option<Result<Connection>>>,
     runtime: OnceCell<Runtime>,
 }
 
@@ -84,7 +84,7 @@ impl Api {
         Api {
             access: access.clone(),
             deadline: Cell::new(Instant::now()),
-            client: OnceCell::new(),
+            connection: RefCell::new(None),
             runtime: OnceCell::new(),
         }
     }
@@ -223,37 +223,33 @@ impl Api {
         possible
     }
 
-    fn client(&self) -> Result<&kube::Client> {
-        if let Some(client) = self.client.get() {
-            return Ok(client);
+    /// Connecting may run a credential program, so even a failure to connect is remembered.
+    /// Running out of time is not: a later request may be allowed more.
+    fn client(&self) -> Result<kube::Client> {
+        let mut connection = self.connection.borrow_mut();
+        match &*connection {
+            Some(Ok(known)) if !known.has_expired() => return Ok(known.client.clone()),
+            Some(Err(error @ ApiError::Access(_))) => return Err(error.clone()),
+            _ => {}
         }
-        let client = self.run(async {
-            let settings = connect::settings(&self.access).await?;
-            // On a thread, since a kubeconfig may name a program to run, and that may hang.
-            match tokio::task::spawn_blocking(|| kube::Client::try_from(settings)).await {
-                Ok(Ok(client)) => Ok(client),
-                // Such a program's output may hold a credential.
-                Ok(Err(kube::Error::Auth(_))) | Err(_) => Err(ApiError::Access(
-                    "the kubeconfig's user gave no credential".into(),
-                )),
-                Ok(Err(error)) => Err(ApiError::Access(causes(&error))),
-            }
-        })??;
-        Ok(self.client.get_or_init(|| client))
+        let opened = connect::open(&self.access, self.runtime()?, self.deadline.get());
+        *connection = Some(opened.clone());
+        Ok(opened?.client)
+    }
+
+    fn runtime(&self) -> Result<&Runtime> {
+        if let Some(runtime) = self.runtime.get() {
+            return Ok(runtime);
+        }
+        connect::use_built_in_resolver();
+        let built = Builder::new_current_thread().enable_all().build();
+        let runtime = built.map_err(|error| ApiError::Access(error.to_string()))?;
+        Ok(self.runtime.get_or_init(|| runtime))
     }
 
     fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        let runtime = match self.runtime.get() {
-            Some(runtime) => runtime,
-            None => {
-                connect::use_built_in_resolver();
-                let built = Builder::new_current_thread().enable_all().build();
-                let runtime = built.map_err(|error| ApiError::Access(error.to_string()))?;
-                self.runtime.get_or_init(|| runtime)
-            }
-        };
         let deadline = self.deadline.get().into();
-        runtime
+        self.runtime()?
             .block_on(async { tokio::time::timeout_at(deadline, work).await })
             .map_err(|_| ApiError::NoAnswer("time ran out".into()))
     }

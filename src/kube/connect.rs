@@ -1,43 +1,78 @@
-//! Turns the configured access into a client's settings.
+//! Turns the configured access into a client.
+//!
+//! `kube` can do this alone, but it reads files without a bound, runs a credential program three
+//! times on our own standard streams, and reads the proxy variables differently from the kubelet.
+//! So it is handed only finished values: no path, no program and no proxy.
 
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use std::time::Instant;
 
-use super::api::{ApiError, causes};
+use http::Uri;
+use k8s_openapi::jiff::Timestamp;
+use kube::config::Cluster;
+use tokio::runtime::Runtime;
+
+use super::api::{ApiError, Result};
+use super::kubeconfig::{self, Context};
+use super::{bounded, credential, proxy, transport};
 use crate::config::Access;
 
-pub async fn settings(access: &Access) -> Result<kube::Config, ApiError> {
-    let server = access.server.as_deref().map(|url| {
-        // Calico's templates write the service address in brackets, whatever its family.
-        let url = url.split("/api/").next().unwrap_or(url);
-        let bare = url.replace(['[', ']'], "");
-        let url = if bare.matches(':').count() <= 2 {
-            &bare
-        } else {
-            url
-        };
-        url.parse::<http::Uri>()
-            .map_err(|error| ApiError::Access(format!("k8s_api_root is not a URL: {error}")))
-    });
-    let server = server.transpose()?;
-    let mut config = match (&access.kubeconfig, &server) {
-        (Some(path), _) => {
-            let unusable =
-                |error| ApiError::Access(format!("kubeconfig {path:?}: {}", describe(&error)));
-            let file = Kubeconfig::read_from(path).map_err(unusable)?;
-            let options = KubeConfigOptions::default();
-            kube::Config::from_custom_kubeconfig(file, &options)
-                .await
-                .map_err(unusable)?
-        }
-        (None, Some(server)) => kube::Config::new(server.clone()),
-        (None, None) => kube::Config::infer().await.map_err(|_| {
-            ApiError::Access("no kubeconfig was given, and this is not a pod".to_owned())
-        })?,
-    };
-    if let Some(server) = server {
-        config.cluster_url = server;
+#[derive(Clone)]
+pub struct Connection {
+    pub client: kube::Client,
+    expires: Option<Timestamp>,
+}
+
+impl Connection {
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|at| at <= Timestamp::now())
     }
-    let user = &mut config.auth_info;
+}
+
+pub fn open(access: &Access, runtime: &Runtime, deadline: Instant) -> Result<Connection> {
+    let Context { mut cluster, user } = context(access, deadline)?;
+    let mut config = kube::Config::new(server(&cluster)?);
+    let variable = |name: &str| std::env::var(name).ok();
+    let proxy = proxy::choose(&config.cluster_url, cluster.proxy_url.as_deref(), variable)?;
+
+    bounded::inline(
+        "certificate authority",
+        &mut cluster.certificate_authority,
+        &mut cluster.certificate_authority_data,
+        deadline,
+    )?;
+    let authority = cluster.certificate_authority_data.as_deref();
+    config.root_cert = authority.map(certificates).transpose()?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
+    config.tls_server_name = cluster.tls_server_name.clone();
+
+    let credential = credential::obtain(user, &cluster, deadline)?;
+    config.auth_info = credential.user;
+    // If it is already past by our clock, asking again before each request would not help.
+    let expires = credential.expires.filter(|at| *at > Timestamp::now());
+
+    let runtime = runtime.handle().clone();
+    // With no certificate authority given, this reads the host's own.
+    let client = bounded::wait("the host's certificates", deadline, move || {
+        let _entered = runtime.enter();
+        transport::client(config, proxy)
+    })??;
+    Ok(Connection { client, expires })
+}
+
+/// The kubeconfig's current context, with Calico's keys laid over it.
+fn context(access: &Access, deadline: Instant) -> Result<Context> {
+    let mut context = match &access.kubeconfig {
+        Some(path) => kubeconfig::load(path, deadline)?,
+        None => Context::default(),
+    };
+    let Context { cluster, user } = &mut context;
+    if let Some(root) = &access.server {
+        cluster.server = Some(calico_server(root)?);
+    }
+    if let Some(path) = &access.certificate_authority {
+        cluster.certificate_authority = Some(path.clone());
+        cluster.certificate_authority_data = None;
+    }
     if let Some(token) = &access.token {
         user.token = Some(token.clone().into());
     }
@@ -45,32 +80,46 @@ pub async fn settings(access: &Access) -> Result<kube::Config, ApiError> {
         (user.client_certificate_data, user.client_key_data) = (None, None);
         (user.client_certificate, user.client_key) = (Some(certificate.clone()), Some(key.clone()));
     }
-    if let Some(path) = &access.certificate_authority {
-        config.root_cert_file = Some(path.into());
-    }
-    // A runtime's proxy is meant for registries. As in Go, it never applies to loopback.
-    if matches!(
-        config.cluster_url.host(),
-        Some("localhost" | "127.0.0.1" | "[::1]")
-    ) {
-        config.proxy_url = None;
-    }
-    let agent = concat!("block-ipam/", env!("CARGO_PKG_VERSION"));
-    config.headers.push((
-        http::header::USER_AGENT,
-        http::HeaderValue::from_static(agent),
-    ));
-    // Callers decide what is safe to repeat.
-    config.default_retry = false;
-    Ok(config)
+    Ok(context)
 }
 
-fn describe(error: &KubeconfigError) -> String {
-    match error {
-        // The parser quotes the lines around the fault, and those may hold a credential.
-        KubeconfigError::Parse(_) => "it is not valid YAML in the shape of a kubeconfig".to_owned(),
-        error => causes(error),
+fn calico_server(root: &str) -> Result<String> {
+    let url = root.split("/api/").next().unwrap_or(root);
+    // Calico's templates write the service address in brackets, whatever its family.
+    let bare = url.replace(['[', ']'], "");
+    let is_ipv6 = bare.matches(':').count() > 2;
+    let url = if is_ipv6 { url.to_owned() } else { bare };
+    match url.parse::<Uri>() {
+        Ok(_) => Ok(url),
+        Err(error) => Err(ApiError::Access(format!(
+            "k8s_api_root is not a URL: {error}"
+        ))),
     }
+}
+
+fn server(cluster: &Cluster) -> Result<Uri> {
+    let url = cluster.server.as_deref().unwrap_or_default();
+    let usable = |url: &Uri| matches!(url.scheme_str(), Some("https" | "http"));
+    url.parse().ok().filter(usable).ok_or_else(|| {
+        ApiError::Access("the API server's address is not an https:// or http:// URL".into())
+    })
+}
+
+/// The certificates in base64-encoded PEM, as DER.
+fn certificates(data: &str) -> Result<Vec<Vec<u8>>> {
+    let text = data_encoding::BASE64_MIME.decode(data.as_bytes());
+    let sections = pem::parse_many(text.unwrap_or_default()).unwrap_or_default();
+    let found: Vec<_> = sections
+        .into_iter()
+        .filter(|section| section.tag() == "CERTIFICATE")
+        .map(pem::Pem::into_contents)
+        .collect();
+    if found.is_empty() {
+        return Err(ApiError::Access(
+            "the certificate authority holds no PEM certificate".into(),
+        ));
+    }
+    Ok(found)
 }
 
 /// Keeps name lookups to what is linked in. A static glibc would otherwise load the host's NSS

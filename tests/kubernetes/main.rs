@@ -5,6 +5,7 @@ mod cluster;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod claims;
 mod manifests;
 mod orphans;

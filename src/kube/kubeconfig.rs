@@ -1,0 +1,108 @@
+//! Parses a kubeconfig. The files that it names are not opened here.
+
+use std::path::Path;
+use std::time::Instant;
+
+use kube::config::{AuthInfo, Cluster, Kubeconfig};
+use secrecy::ExposeSecret;
+
+use super::api::{ApiError, Result};
+use super::bounded;
+
+/// Where to connect, and as whom.
+#[derive(Default)]
+pub struct Context {
+    pub cluster: Cluster,
+    pub user: AuthInfo,
+}
+
+pub fn load(path: &Path, deadline: Instant) -> Result<Context> {
+    current_context(read(path, deadline)?)
+        .map_err(|problem| ApiError::Access(format!("kubeconfig {path:?}: {problem}")))
+}
+
+fn read(path: &Path, deadline: Instant) -> Result<Kubeconfig> {
+    let bytes = bounded::read("kubeconfig", path, deadline)?;
+    // The parser's own error quotes the lines around the fault, and those may hold a credential.
+    let parsed = decode(&bytes).and_then(|text| Kubeconfig::from_yaml(&text).ok());
+    let mut file = parsed.ok_or_else(|| {
+        ApiError::Access(format!(
+            "kubeconfig {path:?}: it is not valid YAML in the shape of a kubeconfig"
+        ))
+    })?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    for cluster in file.clusters.iter_mut().flat_map(|it| &mut it.cluster) {
+        resolve(folder, &mut cluster.certificate_authority);
+    }
+    for user in file.auth_infos.iter_mut().flat_map(|it| &mut it.auth_info) {
+        resolve(folder, &mut user.client_certificate);
+        resolve(folder, &mut user.client_key);
+        resolve(folder, &mut user.token_file);
+        // A bare name is looked for on PATH.
+        if let Some(exec) = &mut user.exec
+            && exec.command.as_ref().is_some_and(|it| it.contains('/'))
+        {
+            resolve(folder, &mut exec.command);
+        }
+    }
+    Ok(file)
+}
+
+/// YAML may be UTF-16, which is what PowerShell's `>` writes.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+}
+
+fn resolve(folder: &Path, path: &mut Option<String>) {
+    if let Some(path) = path.as_mut().filter(|path| !path.is_empty()) {
+        *path = folder.join(&path).to_string_lossy().into_owned();
+    }
+}
+
+fn current_context(file: Kubeconfig) -> std::result::Result<Context, String> {
+    let name = file.current_context.ok_or("it has no current-context")?;
+    let context = file.contexts.into_iter().find(|it| it.name == name);
+    let context = context
+        .and_then(|it| it.context)
+        .ok_or_else(|| format!("it has no context {name:?}"))?;
+    let mut clusters = file.clusters.into_iter();
+    let cluster = clusters.find(|it| it.name == context.cluster);
+    let cluster = cluster
+        .and_then(|it| it.cluster)
+        .ok_or_else(|| format!("it has no cluster {:?}", context.cluster))?;
+    // As in client-go, a missing user is an anonymous one.
+    let mut users = file.auth_infos.into_iter();
+    let user = users.find(|it| Some(&it.name) == context.user.as_ref());
+    let user = user.and_then(|it| it.auth_info).unwrap_or_default();
+    Ok(without_empty_keys(Context { cluster, user }))
+}
+
+/// Go cannot tell an empty string from a missing one, so templates may leave keys empty.
+fn without_empty_keys(mut context: Context) -> Context {
+    let Context { cluster, user } = &mut context;
+    for key in [
+        &mut cluster.certificate_authority,
+        &mut cluster.certificate_authority_data,
+        &mut cluster.proxy_url,
+        &mut cluster.tls_server_name,
+        &mut user.client_certificate,
+        &mut user.client_certificate_data,
+        &mut user.client_key,
+        &mut user.token_file,
+        &mut user.username,
+    ] {
+        key.take_if(|text| text.is_empty());
+    }
+    for key in [&mut user.client_key_data, &mut user.token] {
+        key.take_if(|secret| secret.expose_secret().is_empty());
+    }
+    context
+}
