@@ -5,6 +5,7 @@ mod cluster;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod claims;
 mod manifests;
 mod orphans;
@@ -12,6 +13,7 @@ mod outage;
 mod pod_cidr;
 mod races;
 mod requests;
+mod restore;
 mod rig;
 mod routes;
 mod with_nodes;
