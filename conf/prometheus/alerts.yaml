@@ -38,7 +38,7 @@ groups:
 
       # The gc timer mends most of these within minutes, so those that last need a person.
       - alert: BlockIpamNeedsRepair
-        expr: block_ipam_findings{kind=~"damaged|missing|ledger|set-aside|dead"} > 0
+        expr: block_ipam_findings{kind=~"damaged|missing|ledger|configuration|in-use|set-aside|dead"} > 0
         for: 30m
         labels:
           severity: warning

@@ -2,6 +2,8 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
@@ -15,6 +17,9 @@ use crate::allocate::{
 };
 use crate::host::{HostRoute, Netlink, has_left, own_namespace};
 use crate::store::{LastLook, Store};
+
+/// For all the namespaces that one judge finds ending.
+const TIME_TO_END: Duration = Duration::from_millis(100);
 
 type Result<T> = std::result::Result<T, Interrupted>;
 
@@ -32,6 +37,7 @@ pub struct Judge<'a> {
     /// Where the runtime has called from in this boot.
     runtime: Option<Vantage>,
     kernel: OnceCell<KernelView>,
+    deadline: OnceCell<Instant>,
     vantage: OnceCell<std::result::Result<Vantage, Cause>>,
 }
 
@@ -50,6 +56,7 @@ impl<'a> Judge<'a> {
             now,
             runtime,
             kernel: OnceCell::new(),
+            deadline: OnceCell::new(),
             vantage: OnceCell::new(),
         }
     }
@@ -179,10 +186,10 @@ impl<'a> Judge<'a> {
             Ok(Some(true)) if lease.holder == Holder::Found => {
                 return self.by_witnesses(address, lease);
             }
-            Ok(Some(true)) if !self.is_reused(lease, id, others)? => return Ok(in_use(lease)),
-            Ok(Some(true)) => {
+            Ok(Some(true)) if self.is_reused(lease, id, others)? => {
                 return Ok(self.user_of(address)?.map_or(Verdict::Gone, Verdict::InUse));
             }
+            Ok(Some(true)) => return self.unless_ending(lease, id),
             Ok(None) => Cause::OtherNetns,
             Err(cause) => cause,
         };
@@ -190,6 +197,25 @@ impl<'a> Judge<'a> {
             return Ok(in_use(lease));
         }
         Ok(Verdict::Unknown(cause))
+    }
+
+    /// The kernel ends a netns some milliseconds after its last user, so one that has left its path
+    /// is given that long. If it stays, the verdict leaves out its inode: once that is on record,
+    /// no later call waits for it.
+    fn unless_ending(&self, lease: &Lease, id: NetnsId) -> Result<Verdict> {
+        let mut netns = lease.netns.clone();
+        if netns.path.is_some() && netns.inode.is_some() && !is_still_there(&netns) {
+            let deadline = *self.deadline.get_or_init(|| Instant::now() + TIME_TO_END);
+            while Instant::now() < deadline {
+                thread::sleep(Duration::from_millis(2));
+                if self.evidence.ask(|netlink| netlink.is_alive(id.number))? == Ok(false) {
+                    return Ok(Verdict::Gone);
+                }
+            }
+            netns.inode = None;
+        }
+        let attachment = lease.attachment().cloned();
+        Ok(Verdict::InUse(User { netns, attachment }))
     }
 
     /// Whether an ID that the kernel chose has passed to another netns: a later lease has it for

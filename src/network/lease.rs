@@ -107,7 +107,7 @@ pub fn take_all(
         for entry in &written {
             // What cannot be undone here is freed by the DEL that follows a failed ADD.
             if let Err(error) = tx.release(entry, "its ADD failed") {
-                tx.log().warn(error);
+                tx.warn(error);
             }
         }
     }

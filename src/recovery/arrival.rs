@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
+use std::time::Duration;
 
 use xxhash_rust::xxh64::Xxh64;
 
@@ -16,6 +17,9 @@ use crate::allocate::{
 };
 use crate::evidence::{Caller, Sandbox};
 use crate::store::LastLook;
+
+/// How long after its DEL a pod's netns may still have the address.
+const TEARDOWN: Duration = Duration::from_secs(5);
 
 impl Records<'_> {
     pub(super) fn notice_arrival(&mut self, network: &ResolvedNetwork) -> Result<()> {
@@ -30,7 +34,7 @@ impl Records<'_> {
         let complete = self.judge.blind_spot()?.is_none();
         self.renew_leases(network)?;
         self.drop_doubts_about_the_host()?;
-        let strangers = self.hold_witnessed(network)?;
+        let strangers = self.hold_witnessed(network, &AddressSet::default())?;
         // Without its ranges, as when the runtime passes them to ADD alone, a call has seen nothing.
         if self.judge.caller() == Caller::Operator || network.layout.sets.is_empty() {
             return self.note_strangers(strangers);
@@ -53,7 +57,9 @@ impl Records<'_> {
         let last = self.last_look.as_ref().map_or(0, |it| it.host_interface);
         let newer = of.host_interface().filter(|index| *index > last);
         if self.tx.blocks().iter().all(Block::is_empty) || newer.is_some_and(|it| it > last + 1) {
-            self.hold_unleased(network)?;
+            let leaving = self.just_released()?;
+            let strangers = self.hold_witnessed(network, &leaving)?;
+            self.note_strangers(strangers)?;
         }
         match (self.last_look.clone(), newer) {
             (Some(last), Some(host_interface)) => self.put_last_look(LastLook {
@@ -66,7 +72,7 @@ impl Records<'_> {
 
     /// Holds each address of the pools that has a witness but no lease.
     pub fn hold_unleased(&mut self, network: &ResolvedNetwork) -> Result<()> {
-        let strangers = self.hold_witnessed(network)?;
+        let strangers = self.hold_witnessed(network, &AddressSet::default())?;
         self.note_strangers(strangers)
     }
 
@@ -88,9 +94,36 @@ impl Records<'_> {
         Ok(network.layout.leasable_of(&used).minus(&self.tx.covered()))
     }
 
+    /// Addresses that a DEL has just freed, and that a netns which we served has not let go of yet.
+    fn just_released(&self) -> Result<AddressSet> {
+        let (now, mut leaving) = (self.tx.now(), Vec::new());
+        let recently = now.earlier_by(TEARDOWN).micros;
+        for address in self.judge.witnessed()?.addresses() {
+            let mut vacant = self
+                .tx
+                .block_of(address)
+                .into_iter()
+                .flat_map(Block::vacant);
+            if vacant.any(|(it, idle_since)| it == address && idle_since > Some(recently))
+                && let Some(user) = self.judge.user_of(address)?
+                && user.netns.id.is_some_and(|id| !id.may_be_reused())
+            {
+                leaving.push(address);
+            }
+        }
+        Ok(leaving.into_iter().collect())
+    }
+
     /// Returns the addresses that cannot be held yet, because their blocks need a claim.
-    fn hold_witnessed(&mut self, network: &ResolvedNetwork) -> Result<AddressSet> {
-        let witnessed = network.layout.leasable_of(&self.judge.witnessed()?);
+    fn hold_witnessed(
+        &mut self,
+        network: &ResolvedNetwork,
+        but: &AddressSet,
+    ) -> Result<AddressSet> {
+        let witnessed = network
+            .layout
+            .leasable_of(&self.judge.witnessed()?)
+            .minus(but);
         if !network.policy().claims_in_cluster {
             self.cover(network, &witnessed)?;
         }

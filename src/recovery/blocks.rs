@@ -79,10 +79,8 @@ impl Records<'_> {
                 let lease = records.stand_in(network, address, why)?;
                 Ok(lease.map_or(Record::Released { at, by: None }, Record::Leased))
             })?;
-            let (log, cidr) = (records.tx.log(), id.cidr);
-            log.warn(format_args!(
-                "rebuilt {lines} damaged lines of block {cidr}"
-            ));
+            let warning = format_args!("rebuilt {lines} damaged lines of block {}", id.cidr);
+            records.tx.warn(warning);
             Ok(())
         })
     }
@@ -106,8 +104,8 @@ impl Records<'_> {
         for id in self.tx.ids(|block| block.damaged) {
             match mend(self, &id) {
                 Err(Error::Store(error)) => {
-                    let log = self.tx.log();
-                    log.warn(format_args!("block {} is damaged: {error}", id.cidr));
+                    self.tx
+                        .warn(format_args!("block {} is damaged: {error}", id.cidr));
                 }
                 result => result?,
             }

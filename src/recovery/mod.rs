@@ -11,7 +11,8 @@ pub use state::State;
 
 use crate::address::AddressSet;
 use crate::allocate::{
-    Attachment, Cause, ClaimState, Holder, Lease, Ownership, ResolvedNetwork, Roster, Verdict,
+    Attachment, Cause, ClaimState, Holder, Lease, NetnsRef, Ownership, ResolvedNetwork, Roster,
+    Verdict,
 };
 use crate::evidence::{Interrupted, Judge};
 use crate::store::{LastLook, StoreError, Transaction};
@@ -65,8 +66,8 @@ impl Records<'_> {
             match self.judge.lease(entry.address, lease, &all)? {
                 Verdict::Gone => self.tx.release(entry, why_dead(lease))?,
                 Verdict::Unknown(cause) => unjudged.push(cause),
-                // With its netns on record, the next verdict needs no survey.
-                Verdict::InUse(user) if lease.netns.id.is_none() && user.netns.id.is_some() => {
+                // With this on record, the next verdict needs no survey and no wait.
+                Verdict::InUse(user) if is_news(&user.netns, &lease.netns) => {
                     let mut lease = lease.clone();
                     if lease.holder == Holder::SetAside {
                         lease.holder = Holder::Found;
@@ -114,6 +115,14 @@ impl Records<'_> {
             self.tx.set_header(&id, network.node, header)?;
         }
         Ok(())
+    }
+}
+
+/// Whether the judge has found a lease's netns for the first time, or found that it left its path.
+fn is_news(found: &NetnsRef, recorded: &NetnsRef) -> bool {
+    match recorded.id {
+        None => found.id.is_some(),
+        Some(_) => found.id == recorded.id && found.inode.is_none() && recorded.inode.is_some(),
     }
 }
 

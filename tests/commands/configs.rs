@@ -170,3 +170,18 @@ fn a_byte_order_mark_gives_the_same_result_and_a_warning() {
         "byte order mark, which container runtimes refuse",
     );
 }
+
+#[test]
+fn check_and_validate_point_out_networks_that_overlap() {
+    let one = Network::new(json!({"pools": "10.48.0.0/24"}));
+    for (subnet, overlaps) in [("10.48.0.128/25", true), ("10.48.1.0/24", false)] {
+        let mut other = Network::new(json!({"type": "host-local", "subnet": subnet}));
+        other.config["name"] = json!("other");
+        let file = other.config_file();
+        for command in ["check", "validate"] {
+            let reply = one.cli(&[command, "--config", file.to_str().unwrap()]);
+            let warning = "networks net and other both give out 10.48.0.130-10.48.0.254";
+            assert_eq!(reply.ok().stderr.contains(warning), overlaps, "{reply:#?}");
+        }
+    }
+}

@@ -25,15 +25,17 @@ fn running_node(mode: Mode) -> Node {
 
 /// The pods' addresses are held for as long as they run, and no longer.
 fn assert_heals(harm: impl Fn(&mut Node)) {
-    for mode in MODES {
-        println!("{mode:?}");
-        let mut node = running_node(mode);
-        harm(&mut node);
-        node.assert_rest_is_free();
-        node.stop("a");
-        node.stop("c");
-        node.assert_rest_is_free();
-    }
+    MODES.iter().for_each(|mode| assert_heals_in(*mode, &harm));
+}
+
+fn assert_heals_in(mode: Mode, harm: impl Fn(&mut Node)) {
+    println!("{mode:?}");
+    let mut node = running_node(mode);
+    harm(&mut node);
+    node.assert_rest_is_free();
+    node.stop("a");
+    node.stop("c");
+    node.assert_rest_is_free();
 }
 
 fn rewrite(path: &Path, change: impl Fn(&mut Vec<u8>)) {
@@ -87,7 +89,12 @@ fn a_del_before_the_next_add_does_not_hide_a_deleted_block() {
 #[test]
 #[ignore = "needs root"]
 fn renaming_the_network_duplicates_nothing() {
-    on_private_host(|| assert_heals(|node| node.network.config["name"] = json!("renamed")));
+    on_private_host(|| {
+        // Under host-local's name, two networks may use one address.
+        for mode in [Mode::Blocks, Mode::Ranges] {
+            assert_heals_in(mode, |node| node.network.config["name"] = json!("renamed"));
+        }
+    });
 }
 
 #[test]

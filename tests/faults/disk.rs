@@ -3,8 +3,11 @@
 use std::fs::{self, File};
 use std::io;
 
+use serde_json::json;
+
 use crate::host::{mount, on_private_host};
 use crate::node::{MODES, Node};
+use crate::support::Network;
 
 /// Uses up every byte and every inode.
 fn fill_disk(node: &Node) {
@@ -84,4 +87,33 @@ fn del_on_a_read_only_disk_says_that_it_could_not_free() {
         mount(["-o", "remount,rw"], node.network.data_dir());
         node.audit();
     });
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_block_that_cannot_be_read_fails_only_the_dels_that_it_may_concern() {
+    for pools in ["10.20.8.0/24", "10.20.8.0/24,fd20:8::/64"] {
+        let sizes = json!({"pools": pools, "blockSize": 29, "blockSizeIPv6": 122});
+        let network = Network::unsurveyed(sizes);
+        (0..7).for_each(|n| _ = network.add(&format!("c{n}")).ok());
+        let second = network.block_files()[1].display().to_string();
+        let failing = [
+            "strace",
+            "-o/dev/null",
+            "-einject=read:error=EIO",
+            "-P",
+            &second,
+        ];
+        let del = |id| network.call("DEL", id).wrapper(failing).run();
+        del("c0").ok();
+        del("c0").ok();
+        assert!(del("c6").refused(5).contains("10.20.8.8_29"));
+
+        let gc = network
+            .call("GC", "")
+            .key("cni.dev/valid-attachments", json!([]));
+        gc.wrapper(failing).run().refused(5);
+        let leases = network.show()["leases"].take();
+        assert_eq!(leases.as_array().unwrap().len(), 1, "{leases}");
+    }
 }

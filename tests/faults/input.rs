@@ -204,3 +204,22 @@ fn a_gc_list_of_50_000_attachments_fits_under_the_cap() {
     assert_eq!(leases.as_array().unwrap().len(), 1);
     assert_eq!(leases[0]["address"], address);
 }
+
+#[test]
+fn copies_of_one_pool_are_refused_before_the_exclusions_are_applied_to_each() {
+    let copies = vec!["240.0.0.0/8"; 64];
+    let network = Network::new(json!({"pools": copies, "exclude": "@"}));
+    let excluded = items(65_536, |n| format!("\"{}\"", address(2 * n)));
+    assert_refused(&network, &format!("[{excluded}]"), "overlaps");
+}
+
+#[test]
+fn a_file_that_the_configuration_names_is_read_only_up_to_its_limit() {
+    let add = || block_mode().call("ADD", "a");
+    for call in [
+        add().key("nodename_file", json!("/dev/zero")),
+        add().ipam("resolvConf", json!("/dev/zero")),
+    ] {
+        assert!(capped(call).refused(5).contains("longer than the limit"));
+    }
+}

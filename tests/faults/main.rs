@@ -6,13 +6,18 @@ mod support;
 
 mod host;
 mod node;
+mod pods;
 mod trace;
 
+mod arrival;
+mod blind;
 mod damage;
 mod disk;
 mod docs;
+mod first_release;
 mod index;
 mod input;
+mod leaks;
 mod locks;
 mod netns;
 mod reboot;

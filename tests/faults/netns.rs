@@ -4,6 +4,7 @@ use std::fs;
 
 use crate::host::{Holder, on_private_host, unmount};
 use crate::node::{MODES, Mode, Node};
+use crate::pods::WITHOUT_IDS;
 use crate::support::Call;
 use crate::trace::{Fault, Threads, injections, traced};
 
@@ -117,41 +118,6 @@ fn a_netns_mounted_only_in_another_mount_namespace_keeps_its_lease() {
 
 #[test]
 #[ignore = "needs root"]
-fn nothing_is_reclaimed_from_another_mount_namespace() {
-    on_private_host(|| {
-        let (mut node, _) = full_node(Mode::Blocks);
-        node.lose("pod");
-        let elsewhere = ["unshare", "--mount"];
-        let gc = node.network.call("GC", "");
-        gc.wrapper(elsewhere).run().ok();
-        let add = node.network.call("ADD", "late");
-        add.wrapper(elsewhere).run().refused(100);
-        node.audit();
-    });
-}
-
-#[test]
-#[ignore = "needs root and strace"]
-fn mount_namespaces_are_told_apart_on_a_kernel_that_gives_no_mount_id() {
-    on_private_host(|| {
-        let old_kernel =
-            |call: Call| call.wrapper(["strace", "-fo/dev/null", "-einject=statx:error=ENOSYS"]);
-        let node = Node::small(Mode::Blocks);
-        let netns = node.network.netns("pod");
-        let add = node.network.call("ADD", "pod").netns(&netns);
-        old_kernel(add).run().ok();
-        drop(netns);
-        let leases = || node.network.show()["leases"].as_array().unwrap().len();
-        let gc = old_kernel(node.network.call("GC", ""));
-        gc.clone().wrapper(["unshare", "--mount"]).run().ok();
-        assert_eq!(leases(), 2);
-        gc.run().ok();
-        assert_eq!(leases(), 0);
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
 fn a_mounted_netns_keeps_its_lease_before_the_address_is_configured() {
     on_private_host(|| {
         let mut node = Node::small(Mode::Blocks);
@@ -165,23 +131,12 @@ fn a_mounted_netns_keeps_its_lease_before_the_address_is_configured() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_netns_named_through_proc_or_by_a_plain_file_is_never_taken_for_gone() {
+fn a_lease_whose_netns_was_a_plain_file_is_never_taken_for_gone() {
     on_private_host(|| {
         let mut node = Node::small(Mode::Blocks);
-        let holder = Holder::under(&["unshare", "--net"]);
-        let through_proc = format!("/proc/{}/ns/net", holder.0.id());
-        let (link, file) = (node.network.path("link"), node.network.path("file"));
-        std::os::unix::fs::symlink(&through_proc, &link).unwrap();
+        let file = node.network.path("file");
         fs::write(&file, "").unwrap();
-        for (id, path) in [
-            ("proc", through_proc.as_ref()),
-            ("link", &*link),
-            ("file", &*file),
-        ] {
-            node.admit(id, node.network.call("ADD", id).netns(path).run());
-        }
-        drop(holder);
-        fs::remove_file(link).unwrap();
+        node.admit("file", node.network.call("ADD", "file").netns(&file).run());
         fs::remove_file(file).unwrap();
         collect(&node);
         node.audit();
@@ -204,23 +159,31 @@ fn a_repeated_add_moves_the_lease_to_its_new_netns() {
 
 #[test]
 #[ignore = "needs root and strace"]
-fn a_survey_that_fails_at_any_system_call_reclaims_nothing() {
+fn a_look_that_fails_at_any_system_call_reclaims_nothing() {
     on_private_host(|| {
-        let (mut node, path) = full_node(Mode::Blocks);
-        let _inside = Holder::under(&["nsenter", &format!("--net={path}")]);
-        node.netns.clear();
-        let (before, add) = (node.save(), node.network.call("ADD", "rival"));
-        let (_, injections) = injections(add.clone(), Fault::Error("EIO"), Threads::All);
-        assert!(injections.iter().any(|it| it.syscall == "setns"));
-        for injection in injections {
-            node.restore(&before);
-            let (reply, struck) = injection.run(add.clone());
-            assert!(!reply.success(), "{struck}: {reply:#?}");
-            node.network
-                .call("CHECK", "pod")
-                .key("prevResult", node.pods["pod"].json())
-                .run()
-                .ok();
+        // The kernel is asked about a lease that has an ID, and the survey about one that has none.
+        for (wrapper, question) in [(&[][..], "sendto"), (&WITHOUT_IDS, "setns")] {
+            let mut node = Node::small(Mode::Blocks);
+            let netns = node.network.netns("pod");
+            let add = |id| -> Call { node.network.call("ADD", id).netns(&netns) };
+            let (reply, rival) = (add("pod").wrapper(wrapper).run(), add("rival").netns("/"));
+            netns.configure(&reply.addresses());
+            node.admit("pod", reply);
+            node.fill_by(|call| call.wrapper(wrapper)).refused(100);
+            let _inside = Holder::under(&["nsenter", &format!("--net={}", netns.path.display())]);
+            drop(netns);
+            // The first refusal may wait for the netns to end, for no fixed number of calls.
+            rival.clone().wrapper(wrapper).run().refused(100);
+            let before = node.save();
+            let (_, injections) = injections(rival.clone(), Fault::Error("EIO"), Threads::All);
+            assert!(injections.iter().any(|it| it.syscall == question));
+            for injection in injections {
+                node.restore(&before);
+                let (reply, _) = traced(rival.clone(), Threads::All, &injection.to_string());
+                assert!(!reply.success(), "{injection}: {reply:#?}");
+                let check = node.network.call("CHECK", "pod");
+                check.key("prevResult", node.pods["pod"].json()).run().ok();
+            }
         }
     });
 }

@@ -1,5 +1,6 @@
 //! Concurrent calls, kills and lost DELs, while the configuration changes under them; between
-//! rounds, a reboot, a GC or lost state. `scripts/soak` runs it for longer.
+//! rounds, a reboot, a GC or lost state. The host is untidy: see [`Kind`]. `scripts/soak` runs it
+//! for longer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -11,8 +12,9 @@ use std::{env, fs, thread};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::host::on_private_host;
+use crate::host::{Holder, on_private_host};
 use crate::node::{Mode, Node};
+use crate::pods::{IN_A_POD, WITHOUT_IDS, ip, plug, route_to};
 use crate::support::{Call, EXE, Reply};
 
 const WORKERS: u64 = 6;
@@ -27,6 +29,32 @@ fn use_ranges(ipam: &mut Value) {
     ipam["subnet"] = json!("10.30.0.0/26,fd30::/122");
     ipam["rangeEnd"] = json!("fd30::3e");
 }
+
+/// How a pod comes to be on the host.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    NoNetns,
+    Plain,
+    /// Its veth comes first, so the kernel chooses its netns's ID, and gives that out again.
+    Bridged,
+    /// The host routes its address, which is on no interface.
+    Sandboxed,
+    /// Its netns is named through `/proc`, by a process that then ends.
+    ThroughProc,
+    /// Its ADD is made from other mount and PID namespaces.
+    FromAPod,
+    /// Its ADD is made as on a kernel that gives no IDs.
+    WithoutId,
+}
+
+const WITH_NETNS: [Kind; 6] = [
+    Kind::Plain,
+    Kind::Bridged,
+    Kind::Sandboxed,
+    Kind::ThroughProc,
+    Kind::FromAPod,
+    Kind::WithoutId,
+];
 
 /// The runtime's view. Pods leave `node.pods` before their DEL starts and enter after their ADD
 /// ends, so an address seen twice there did have two holders.
@@ -81,11 +109,22 @@ impl Soak {
         reply
     }
 
-    fn add(&self, id: &str, with_netns: bool) -> bool {
-        let netns = with_netns.then(|| self.node.lock().unwrap().network.netns(id));
-        let reply = match &netns {
-            Some(netns) => self.call("ADD", id).netns(netns).run(),
-            None => self.call("ADD", id).run(),
+    fn add(&self, id: &str, kind: Kind) -> bool {
+        let netns = (kind != Kind::NoNetns).then(|| self.node.lock().unwrap().network.netns(id));
+        let call = self.call("ADD", id);
+        let reply = match (&netns, kind) {
+            (None, _) => call.run(),
+            (Some(netns), Kind::Bridged) => {
+                plug(netns);
+                call.netns(netns).run()
+            }
+            (Some(netns), Kind::ThroughProc) => {
+                let inside = Holder::under(&["nsenter", &netns.enter()[1]]);
+                call.netns(format!("/proc/{}/ns/net", inside.0.id())).run()
+            }
+            (Some(netns), Kind::FromAPod) => call.netns(netns).wrapper(IN_A_POD).run(),
+            (Some(netns), Kind::WithoutId) => call.netns(netns).wrapper(WITHOUT_IDS).run(),
+            (Some(netns), _) => call.netns(netns).run(),
         };
         if !reply.success() {
             reply.refused(100);
@@ -93,7 +132,11 @@ impl Soak {
             self.call("DEL", id).run().ok();
             return false;
         }
-        netns.iter().for_each(|it| it.configure(&reply.addresses()));
+        match &netns {
+            Some(netns) if kind == Kind::Sandboxed => route_to(netns, &reply),
+            Some(netns) => netns.configure(&reply.addresses()),
+            None => {}
+        }
         let mut node = self.node.lock().unwrap();
         node.admit(id, reply);
         node.netns.extend(netns.map(|netns| (id.to_owned(), netns)));
@@ -121,7 +164,7 @@ impl Soak {
                     self.kill(self.call("ADD", &new), usual, &mut random);
                     if random.bool() {
                         self.call("DEL", &new).run().ok();
-                    } else if self.add(&new, false) {
+                    } else if self.add(&new, Kind::NoNetns) {
                         mine.push(new);
                     }
                 }
@@ -148,8 +191,12 @@ impl Soak {
                     self.call("DEL", &id).run().ok();
                     self.count("DEL");
                 }
-                _ if self.add(&new, random.u8(..30) == 0) => mine.push(new),
-                _ => {}
+                _ => {
+                    let kind = random.choice(WITH_NETNS).filter(|_| random.u8(..10) == 0);
+                    if self.add(&new, kind.unwrap_or(Kind::NoNetns)) {
+                        mine.push(new);
+                    }
+                }
             }
         }
     }
@@ -159,6 +206,7 @@ impl Soak {
         match random.u8(..8) {
             0 => {
                 node.reboot();
+                self.meet_the_runtime();
                 self.count("reboot");
             }
             1 => {
@@ -182,8 +230,25 @@ impl Soak {
                 found.iter().for_each(|id| node.stop(id));
                 self.count("lost state");
             }
+            3 => {
+                // An address that the host gains is given to no pod for as long as it has it.
+                let free = Vec::from_iter(node.addresses.difference(&node.held()).copied());
+                if let Some(gained) = random.choice(free).filter(IpAddr::is_ipv4) {
+                    ip(&format!("address add {gained} dev lo"));
+                    let asking = self.call("ADD", "asking").args(&format!("IP={gained}"));
+                    asking.run().refused(101);
+                    ip("address flush dev lo");
+                    self.count("host's address");
+                }
+            }
             _ => {}
         }
+    }
+
+    /// The first call of a boot shows where the runtime is, so it must not be one from a pod.
+    fn meet_the_runtime(&self) {
+        self.call("ADD", "first").run().ok();
+        self.call("DEL", "first").run().ok();
     }
 
     /// With no exclusions, exactly the addresses that no pod holds can be had.
@@ -222,6 +287,7 @@ fn concurrent_calls_kills_and_reconfiguration_neither_duplicate_nor_strand() {
             exe: env::var_os("SOAK_EXECUTABLE").map_or(EXE.into(), PathBuf::from),
             tally: Mutex::default(),
         };
+        soak.meet_the_runtime();
         let rounds = operations.div_ceil(WORKERS * ROUND);
         for round in 1..=rounds {
             let pods = Vec::from_iter(soak.node.lock().unwrap().pods.keys().cloned());

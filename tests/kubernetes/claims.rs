@@ -310,3 +310,26 @@ fn show_lists_every_nodes_blocks() {
         [r#""10.50.0.0/26" "other""#, r#""10.50.0.64/26" "show-a""#]
     );
 }
+
+#[test]
+#[ignore = "needs root, kube-apiserver and strace"]
+fn a_persistent_block_whose_claim_was_made_but_never_used_is_not_set_aside() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "unanswered");
+    let mut node = space.node("a", json!({"pools": "10.50.0.0/29", "persistent": true}));
+    // Killed ever later, until the claim has been made but has no file yet.
+    for nth in 1.. {
+        assert!(!node.doomed_add("doomed", "flock", nth).run().success());
+        if !space.claims().is_empty() {
+            break;
+        }
+    }
+    assert!(node.network.block_files().is_empty());
+    assert_eq!(node.add("machine").ip(), "10.50.0.2");
+    node.cli(&["check"]).ok();
+
+    // Whereas records that it really had are lost, and nothing can vouch for them.
+    std::fs::remove_dir_all(node.network.data_dir()).unwrap();
+    node.refresh();
+    node.add("other").refused(100);
+}

@@ -6,6 +6,7 @@ mod cluster;
 mod support;
 
 mod access;
+mod adopt;
 mod claims;
 mod manifests;
 mod orphans;

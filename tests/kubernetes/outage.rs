@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::rig::{Space, alone};
+use crate::rig::{Space, alone, shared};
 
 /// Ends when dropped, so that a failing test leaves the others their API server.
 pub struct Outage<'a>(&'a Cluster);
@@ -101,4 +101,32 @@ fn the_kept_copy_serves_neither_after_an_hour_nor_after_a_reboot() {
         node.call("ADD", "three").run().refused(11);
         node.del("one");
     }
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver and strace"]
+fn a_refresh_that_is_cut_short_keeps_the_blocks_that_the_node_holds() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "slow");
+    let mut node = space.node("a", json!({"pools": "10.50.0.0/26"}));
+    node.add("one").ok();
+    // With a new address the claim has to be confirmed, which takes three more requests.
+    let moved = json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.99.0.51"}]}});
+    cluster.request("PATCH", &format!("{}/status", node.path()), &moved);
+    node.pass_seconds(31);
+    // The cache is first written once the claims have been listed. From there on, time runs out.
+    let reply = node
+        .tampered_add("two", "rename", "delay_exit=1200ms:when=1")
+        .run();
+    assert_eq!(reply.ip(), "10.50.0.3");
+    assert!(
+        reply.stderr.contains("going by what was last learnt"),
+        "{reply:#?}"
+    );
+    assert_eq!(space.only_claim()["spec"]["confirmations"], 0);
+    node.cli(&["gc"]).ok();
+    assert_eq!(
+        space.only_claim()["spec"]["addresses"],
+        json!(["10.99.0.51"])
+    );
 }

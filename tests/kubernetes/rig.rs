@@ -200,7 +200,7 @@ impl Node<'_> {
         self.tampered_add(container, calls, "delay_enter=300ms")
     }
 
-    fn tampered_add(&self, container: &str, calls: &str, how: &str) -> Call {
+    pub fn tampered_add(&self, container: &str, calls: &str, how: &str) -> Call {
         let (trace, inject) = (format!("trace={calls}"), format!("inject={calls}:{how}"));
         let strace = [
             "strace",

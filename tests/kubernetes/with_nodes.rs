@@ -6,24 +6,26 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, eventually, feed};
+use crate::cluster::{Cluster, eventually, feed, text};
 use crate::outage::Outage;
 use crate::rig::{CLAIMS, alone, cidr_of, claim_object, install_manifests, path_of};
+use crate::support::{EXE, first_release};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const TOOL: &str = "/opt/cni/bin/block-ipam";
 
-fn install(cluster: &Cluster, main: &Value, mut ipam: Value) {
+fn conflist(main: &Value, mut ipam: Value) -> Value {
     ipam["type"] = json!("block-ipam");
     ipam["kubeconfig"] = json!("/etc/kubernetes/kubelet.conf");
     ipam["routes"] = json!([{"dst": "0.0.0.0/0"}, {"dst": "::/0"}]);
     let mut plugin = main.clone();
     plugin["ipam"] = ipam;
+    json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [plugin]})
+}
+
+fn install(cluster: &Cluster, main: &Value, ipam: Value) {
     for node in ["n1", "n2"] {
-        cluster.install(
-            node,
-            &json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [plugin]}),
-        );
+        cluster.install(node, &conflist(main, ipam.clone()));
     }
 }
 
@@ -199,6 +201,72 @@ fn pods_in_block_mode_reach_each_other_across_blocks_and_nodes() {
 
     assert_the_cron_job_frees_an_orphan(&cluster);
     assert_eq!(cluster.items(CLAIMS).len(), 4);
+}
+
+#[test]
+#[ignore = "needs root, kubelet, containerd and git"]
+fn nodes_of_the_first_release_move_from_pod_cidrs_to_blocks_with_their_pods_running() {
+    let _quiet = alone();
+    let (v4, v6) = ("10.57.0.0/16", "fd57::/112");
+    let cidrs = format!("{v4},{v6}");
+    let settings = [
+        ("CLUSTER_POD_CIDRS", &*cidrs),
+        ("CLUSTER_NODE_PREFIX6", "120"),
+    ];
+    let cluster = Cluster::up(2, &settings);
+    install_manifests(&cluster);
+    let ranges = json!({"ranges": [[{"subnet": "usePodCidr"}], [{"subnet": "usePodCidrIPv6"}]]});
+    install(
+        &cluster,
+        &json!({"type": "bridge", "isGateway": true}),
+        ranges,
+    );
+    cluster.run(&["routes"]);
+    let use_executable = |path: &str| ["n1", "n2"].map(|it| cluster.run(&["plugin", it, path]));
+    use_executable(text(first_release()));
+    let mut pods = start(&cluster, ["n1-old", "n2-old"]).to_vec();
+    use_executable(EXE);
+
+    let new = conflist(&json!({"type": "ptp"}), json!({ "pools": cidrs }));
+    let file = cluster.write("new.conflist", &new.to_string());
+    let (file, admin) = (text(&file), cluster.admin_kubeconfig());
+    let adopt = [
+        TOOL,
+        "adopt",
+        "--config",
+        file,
+        "--kubeconfig",
+        text(&admin),
+    ];
+    let adopted = cluster.run(&[&["exec", "n1"], &adopt[..]].concat());
+    assert!(adopted.contains("claimed 4 of 4 podCIDRs"), "{adopted}");
+    for node in ["n1", "n2"] {
+        cluster.run(&[
+            "daemon", node, "routes", TOOL, "routes", "--watch", "--config", file,
+        ]);
+    }
+
+    cluster.install("n1", &new);
+    pods.extend(start(&cluster, ["n1-new", "n2-unswitched"]));
+    assert_reaches(&cluster, "n1-new", &pods);
+    cluster.install("n2", &new);
+    pods.extend(start(&cluster, ["n2-new"]));
+    assert_eq!(all(&pods).len(), 10);
+    for pod in ["n1-old", "n2-new"] {
+        assert_reaches(&cluster, pod, &pods);
+    }
+    for node in ["n1", "n2"] {
+        cluster.run(&["exec", node, TOOL, "check"]);
+    }
+    // The runtime deletes a pod through the configuration that it has now.
+    stop(&cluster, &["n1-old"]);
+    assert_eq!(leases(&cluster, "n1"), all(&pods[2..3]));
+
+    use_executable(text(first_release()));
+    pods.extend(start(&cluster, ["n2-back"]));
+    assert_eq!(all(&pods[1..]).len(), 10);
+    stop(&cluster, &["n1-new"]);
+    assert!(leases(&cluster, "n1").is_empty());
 }
 
 fn assert_the_cron_job_frees_an_orphan(cluster: &Cluster) {

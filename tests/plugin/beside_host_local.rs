@@ -437,3 +437,26 @@ fn what_host_local_leaked_is_freed_by_release_or_a_reboot() {
         assert_eq!(node.holders(), ["c"]);
     });
 }
+
+#[test]
+fn del_removes_a_lease_file_that_was_rewritten_in_the_old_format() {
+    let node = Node::with_shared_data_dir(&["10.29.0.0/29"]);
+    node.run(StandIn, "ADD", "a").ok();
+    fs::write(node.folder().join("10.29.0.2"), "a").unwrap();
+    node.run(StandIn, "DEL", "a").ok();
+    assert_eq!(node.holders(), NONE);
+}
+
+#[test]
+fn a_lease_file_is_never_written_over() {
+    let node = Node::with_shared_data_dir(&["10.29.0.0/29"]);
+    add_many(&node.network, "c", 2);
+    // With its time put back, nothing shows that the folder has changed.
+    let folder = fs::File::open(node.folder()).unwrap();
+    let time = folder.metadata().unwrap().modified().unwrap();
+    fs::write(node.folder().join("10.29.0.4"), "theirs\r\neth0").unwrap();
+    folder.set_modified(time).unwrap();
+    node.run(StandIn, "ADD", "late").refused(11);
+    assert_eq!(node.run(StandIn, "ADD", "late").ip(), "10.29.0.5");
+    assert_eq!(node.holders(), ["c0", "c1", "theirs", "late"]);
+}

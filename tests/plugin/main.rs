@@ -20,6 +20,7 @@ mod examples;
 mod executable;
 mod format;
 mod gc;
+mod idle_keys;
 mod libcni;
 mod log_file;
 mod model;

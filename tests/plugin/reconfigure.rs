@@ -105,3 +105,13 @@ fn a_repeated_add_gains_a_family_that_was_added() {
     network.set_ipam(json!({"pools": "10.0.0.0/24,fd00::/64"}));
     assert_eq!(network.add("a").addresses(), ["10.0.0.2/24", "fd00::2/64"]);
 }
+
+#[test]
+fn an_empty_block_of_an_earlier_size_goes_back() {
+    let mut network = Network::unsurveyed(json!({"pools": "10.0.0.0/24", "blockSize": 25}));
+    network.add("a").ok();
+    network.config["ipam"]["blockSize"] = json!(28);
+    network.del("a").ok();
+    network.add("b").ok();
+    assert_eq!(blocks(&network), ["10.0.0.0/28"]);
+}

@@ -60,3 +60,14 @@ fn thousands_of_exclusions_are_no_burden() {
     let network = Network::unsurveyed(json!({"pools": "fd00::/48", "exclude": exclude}));
     assert_eq!(frugal(network.call("ADD", "a")).ip(), "fd00:0:0:1000::");
 }
+
+#[test]
+fn short_lived_pods_in_a_large_range_leave_no_trail_of_block_files() {
+    let ranges = json!({"subnet": "10.64.0.0/12,fd64::/64", "blockSize": 29, "blockSizeIPv6": 125});
+    let network = Network::unsurveyed(ranges);
+    for id in (0..190).map(|n| format!("c{n}")) {
+        network.add(&id).ok();
+        network.del(&id).ok();
+    }
+    assert!(blocks(&network).len() <= 12, "{:?}", blocks(&network));
+}

@@ -106,3 +106,11 @@ fn status_passes_when_only_some_pods_could_be_served() {
     by_runtime.config["capabilities"] = json!({"ipRanges": true});
     status(&by_runtime).ok();
 }
+
+#[test]
+fn status_fails_when_every_address_of_a_family_is_excluded() {
+    for mut network in both_modes("10.0.0.0/24,fd00::/64") {
+        network.config["ipam"]["exclude"] = json!("10.0.0.0/24");
+        assert_mentions(&status(&network).refused(50), &["IPv4", "excluded"]);
+    }
+}

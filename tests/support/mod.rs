@@ -11,6 +11,7 @@
 #![allow(dead_code)]
 
 mod call;
+mod first_release;
 mod netns;
 mod network;
 mod reply;
@@ -23,6 +24,7 @@ use std::{env, fs};
 #[allow(unused_imports)]
 pub use {
     call::{Call, Running},
+    first_release::first_release,
     netns::Netns,
     network::Network,
     reply::Reply,

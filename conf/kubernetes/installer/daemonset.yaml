@@ -57,8 +57,7 @@ spec:
             - {name: config, mountPath: /config, readOnly: true}
             - {name: plugins, mountPath: /host/opt/cni/bin}
             - {name: networks, mountPath: /host/etc/cni/net.d}
-      # Both enter the node's mount namespace. The kubelet's credential is there, and only from
-      # there can a lease's network namespace be seen to be gone.
+      # Both enter the node's mount namespace, where the kubelet's credential and the state are.
       containers:
         - name: routes
           image: *image

@@ -8,6 +8,7 @@ mod lease_files;
 mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 pub use caches::LastLook;
 pub use records::Freed;
@@ -131,8 +132,11 @@ impl<'a> Transaction<'a> {
         self.now
     }
 
-    pub fn log(&self) -> &'a Log {
-        self.log
+    /// Tells of something that was done, so a dry run keeps quiet.
+    pub fn warn(&self, warning: impl Display) {
+        if !self.is_dry_run() {
+            self.log.warn(warning);
+        }
     }
 
     pub fn blocks(&self) -> &[Block] {

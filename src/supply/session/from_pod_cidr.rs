@@ -47,7 +47,7 @@ pub fn assess(
         if is_confined(listed) || has_old_leases || !strangers.is_empty() {
             records.cover(network, &strangers)?;
             records.reconcile_lease_files(network)?;
-            records.tx.log().warn(CONFINED);
+            records.tx.warn(CONFINED);
             found.confined_to = pod_cidrs.to_vec();
         }
     }
