@@ -122,8 +122,18 @@ pub fn findings(network: &Network) -> Vec<String> {
 }
 
 pub const NONE: [&str; 0] = [];
-/// As a privileged pod with hostNetwork runs a program.
-pub const IN_A_POD: [&str; 5] = ["unshare", "--mount", "--pid", "--fork", "--mount-proc"];
+/// As a privileged pod with hostNetwork runs a program. Its `/proc` gets the private host's boot ID.
+pub const IN_A_POD: [&str; 9] = [
+    "unshare",
+    "--mount",
+    "--pid",
+    "--fork",
+    "--mount-proc",
+    "sh",
+    "-c",
+    r#"mount --bind /run/boot_id /proc/sys/kernel/random/boot_id && exec "$@""#,
+    "-",
+];
 /// As on a kernel that knows no netns by an ID.
 pub const WITHOUT_IDS: [&str; 3] = [
     "setpriv",
