@@ -114,9 +114,10 @@ mod tests {
         let own = |word: &str| OwnClaim {
             claim: claim(&format!("10.0.0.{}", word.trim_end_matches(['!', '+']))),
             confirmed: word.ends_with('!'),
-            origin: match word.ends_with('+') {
-                true => Origin::Offered,
-                false => Origin::Node,
+            origin: if word.ends_with('+') {
+                Origin::Offered
+            } else {
+                Origin::Node
             },
         };
         let listed = Vec::from_iter(claims.split_whitespace().map(own));

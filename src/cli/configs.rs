@@ -32,7 +32,8 @@ pub struct Configs {
     network: Option<String>,
 }
 
-/// Not for commands that write a node's state, whose cache belongs to the network's own.
+/// Other credentials, for commands that write no state: the cluster cache may only be filled with
+/// the network's own.
 #[derive(clap::Args)]
 pub struct Credentials {
     /// Use these credentials in place of the network's own; a kubelet's may not list Nodes
@@ -44,13 +45,13 @@ pub struct Credentials {
 pub struct Loaded {
     pub file: PathBuf,
     pub config: Config,
-    /// In place of the network's own.
+    /// Used in place of the network's own kubeconfig.
     access: Option<Access>,
-    /// Or why ADD would refuse it, which stops no command but `validate`.
+    /// The version, or why ADD would refuse it. Only `validate` stops at a refusal.
     pub cni_version: std::result::Result<Version, String>,
 }
 
-/// What could be had. A failure is reported as it happens and hides no other network.
+/// The results of the networks that succeeded. A failure is printed at once and stops no other.
 pub struct Gathered<T> {
     pub items: Vec<T>,
     pub failures: usize,

@@ -63,7 +63,7 @@ impl Output {
     }
 }
 
-/// A reader that has seen enough, as `head` has, is no failure.
+/// A closed pipe is no failure: `head` closes it when it has read enough.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {

@@ -96,9 +96,10 @@ impl Pool {
         let tunnel = (rules.has_tunnel && family == Family::V4).then(|| whole.first.plus(1));
         Ok(Pool {
             block_size: block_size(cidr, options, rules)?,
-            lease_prefix: match rules.routed {
-                true => family.bits(),
-                false => cidr.prefix_len(),
+            lease_prefix: if rules.routed {
+                family.bits()
+            } else {
+                cidr.prefix_len()
             },
             gateway: options.gateway.or(default_gateway),
             eligible: AddressSet::default(),
@@ -201,7 +202,7 @@ impl Layout {
         }
         // One pool's gateway may lie in another's range.
         let gateways: AddressSet = layout.pools().filter_map(|pool| pool.gateway).collect();
-        // Only now that the ranges are known to be disjoint does each exclusion cut just one.
+        // After the check for overlap, so that the cost is per exclusion and not also per range.
         for pool in layout.sets.iter_mut().flatten() {
             let range = AddressSet::of(pool.range);
             pool.reserved = (range.intersect(&pool.reserved)).union(&range.intersect(&gateways));

@@ -18,7 +18,7 @@ pub enum Source {
     Ranges(Ranges),
     File {
         pools: Pools,
-        /// Nothing chose it but the lack of a kubeconfig.
+        /// The ledger is `file` only because no kubeconfig was given.
         by_default: bool,
     },
     Kubernetes {
@@ -239,7 +239,7 @@ fn declares_ip_ranges(root: &Field) -> bool {
     capability.is_some_and(|field| matches!(field.boolean(), Ok(true)))
 }
 
-/// It becomes part of a claim's name.
+/// The address space becomes part of a claim's name, so it must be valid in one.
 fn read_address_space(field: &Field) -> Result<String> {
     let name = field.string()?;
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';

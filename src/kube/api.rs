@@ -102,12 +102,13 @@ impl Api {
 
     /// Waits for a random while that grows with `attempt`, before trying a lost race again.
     pub fn back_off(&self, attempt: u32) -> Result<()> {
-        match self.pause(Duration::from_millis(fastrand::u64(..20 << attempt.min(5)))) {
-            true => Ok(()),
-            false => Err(ApiError::NoAnswer(
-                "time ran out while racing other nodes".into(),
-            )),
+        let wait = Duration::from_millis(fastrand::u64(..20 << attempt.min(5)));
+        if self.pause(wait) {
+            return Ok(());
         }
+        Err(ApiError::NoAnswer(
+            "time ran out while racing other nodes".into(),
+        ))
     }
 
     /// `None` if there is no such object.

@@ -150,7 +150,7 @@ impl Store {
         self.write_line(&entry.block, number, &line, durable)
     }
 
-    /// Durably, and moving the file if `to` has another node name.
+    /// Replaces the header durably, and moves the file if `to` has another node name.
     pub(super) fn write_header(&self, from: &BlockId, to: &BlockId, header: &Header) -> Result<()> {
         if from != to {
             self.rename(from, to)?;
@@ -170,7 +170,7 @@ impl Store {
     fn rename(&self, from: &BlockId, to: &BlockId) -> Result<()> {
         let (from, to) = (self.path(from), self.path(to));
         to.parent().map_or(Ok(()), make_folder)?;
-        // Never over another file, whose leases would be lost.
+        // The move must not replace another file, whose leases would be lost.
         let refusal = to
             .exists()
             .then(|| Err(io::ErrorKind::AlreadyExists.into()));

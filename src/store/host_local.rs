@@ -18,7 +18,7 @@ use crate::config::{HOST_LOCAL_DATA_DIR, is_identifier};
 use crate::host::{Doing, if_exists};
 
 const LAST_RESERVED: &str = "last_reserved_ip";
-/// The stamp of a folder with none of host-local's files. Any would do that a clock seldom gives.
+/// Marks a folder as having none of host-local's files. Any value that a clock seldom gives would do.
 const NO_STATE: u64 = 271_828_182;
 
 pub struct HostLocalFolder {
@@ -69,7 +69,8 @@ impl HostLocalFolder {
         self.look_for_state(|| {})
     }
 
-    /// The same, under our lock. A "no" is stamped on the folder, to spare later calls a listing.
+    /// Whether host-local keeps state here, asked under our lock. If it does not, the folder is
+    /// stamped, so that later calls need not list it.
     pub fn has_state_under_lock(&self) -> Result<bool> {
         self.look_for_state(|| self.stamp(NO_STATE))
     }

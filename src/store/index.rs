@@ -1,8 +1,8 @@
 //! Lets an ordinary call list no folder, and pass over the full blocks that do not concern it.
 //!
-//! The index is only a cache, and no address is leased on its word. It stays true because it is
-//! brought up to date, or voided, *before* any change to a block; a torn write fails its checksum,
-//! and a power cut changes the boot.
+//! The index is only a cache: a block is always read before it is leased from. It stays true
+//! because it is brought up to date, or voided, *before* any change to a block; a torn write fails
+//! its checksum, and a power cut changes the boot.
 
 use std::fs::{self, OpenOptions};
 use std::io;
@@ -21,8 +21,8 @@ use crate::host::{Doing, if_exists};
 /// To be changed with [`Stored`], so that one release passes over another's index.
 const LAYOUT: u64 = 2;
 
-/// A sound block whose only vacancies are never-used addresses at its edges. That is where a pool's
-/// reserved addresses are, which would otherwise keep its first block from ever counting as full.
+/// An undamaged block whose only vacancies are never-used addresses at its edges. That is where a
+/// pool's reserved addresses are, which would otherwise keep its first block from counting as full.
 #[derive(PartialEq)]
 pub struct Full {
     header: Header,
@@ -93,7 +93,7 @@ enum OnDisk {
 
 pub struct Index {
     path: PathBuf,
-    /// It decides which leases count as held.
+    /// A reboot ends leases and so makes room in full blocks: an index is valid for one boot.
     boot: Boot,
     /// The folders listed and when each had last changed, which shows what others do to them.
     folders: Vec<(String, Option<(i64, i64)>)>,
@@ -116,7 +116,7 @@ struct Stored<'a> {
 type StoredBlock<'a> = (IpNet, &'a str, Option<(Header, Vec<u16>, &'a [u8])>);
 
 impl Index {
-    /// `None` if there is none that still holds.
+    /// The stored index, or `None` if it is missing, damaged or out of date.
     pub fn read(store: &Store, boot: Boot) -> Option<Index> {
         let path = store.nodes.join(".index");
         let bytes = fs::read(&path).ok()?;
@@ -144,7 +144,7 @@ impl Index {
         })
     }
 
-    /// A new one, which knows of no full block yet.
+    /// A new index, which knows of no full block yet.
     pub fn list(store: &Store, boot: Boot) -> Result<Index> {
         let mut folders = Vec::new();
         let ids = store.list_noting(|name| {

@@ -98,21 +98,21 @@ impl Scanner<'_> {
 
     /// The block, and its holders if it is full. The caller's records are added to `own`.
     fn read(&self, id: &BlockId, own: &mut Vec<Entry>) -> Result<(Block, Holders)> {
-        let (mut vacancies, mut sound, mut holders) =
+        let (mut vacancies, mut intact, mut holders) =
             (Vec::with_capacity(64), 0, Holders::default());
         let header = self.store.read_lines(id, |offset, address, line| {
             if vacancies.last().is_none_or(|last| is_edge(id, last)) {
                 holders.add(format::holder(line));
             }
             let record = match self.sieve.glance(address, line) {
-                Glance::Held => return sound += 1,
+                Glance::Held => return intact += 1,
                 Glance::Released(at) => Record::Released { at, by: None },
                 Glance::Decode => match format::decode_record(address, line) {
                     Some(record) => record,
                     None => return,
                 },
             };
-            sound += 1;
+            intact += 1;
             vacancies.extend(Vacancy::of(&record, offset, self.boot));
             let named = record.attachment().zip(self.caller);
             if named.is_some_and(|(by, caller)| by.covers(caller)) {
@@ -125,7 +125,7 @@ impl Scanner<'_> {
         })?;
         let block = Block {
             id: id.clone(),
-            damaged: header.is_none() || sound < id.span().size(),
+            damaged: header.is_none() || intact < id.span().size(),
             header,
             vacancies,
         };

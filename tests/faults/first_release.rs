@@ -20,7 +20,7 @@ fn start(node: &mut Node, id: &str, adapt: impl Fn(Call) -> Call) {
 }
 
 #[test]
-#[ignore = "needs root and git"]
+#[ignore = "needs root and the git history"]
 fn its_leases_stay_live_and_keep_their_proof() {
     first_release();
     on_private_host(|| {
@@ -53,7 +53,7 @@ fn its_leases_stay_live_and_keep_their_proof() {
 }
 
 #[test]
-#[ignore = "needs root and git"]
+#[ignore = "needs root and the git history"]
 fn a_node_can_go_back_to_it_and_forward_again() {
     first_release();
     on_private_host(|| {
@@ -89,7 +89,7 @@ fn a_node_can_go_back_to_it_and_forward_again() {
 }
 
 #[test]
-#[ignore = "needs root and git"]
+#[ignore = "needs root and the git history"]
 fn leases_that_it_kept_after_persistent_was_turned_on_stay_through_a_reboot() {
     first_release();
     on_private_host(|| {

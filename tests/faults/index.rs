@@ -90,9 +90,10 @@ fn a_full_block_that_is_deleted_or_emptied_is_rebuilt_before_another_is_claimed(
     for delete in [true, false] {
         let (network, held) = indexed();
         let path = block(&network, 12);
-        match delete {
-            true => fs::remove_file(&path).unwrap(),
-            false => fs::write(&path, "").unwrap(),
+        if delete {
+            fs::remove_file(&path).unwrap();
+        } else {
+            fs::write(&path, "").unwrap();
         }
         for n in 0..5 {
             assert!(!held.contains(&network.add(&format!("new{n}")).ip()));

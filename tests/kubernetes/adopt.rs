@@ -125,7 +125,7 @@ fn without_adopt_a_node_keeps_to_its_pod_cidr_and_says_why() {
             let (given, refusal) = fill(a);
             assert_eq!(given, Vec::from_iter(5..16));
             assert!(refusal.contains("run `block-ipam adopt`"), "{refusal}");
-            a.refresh();
+            a.pass_seconds(61);
             assert!(fill(a).0.is_empty());
             a.call("ADD", "asking")
                 .args("IP=10.54.0.18")
@@ -134,7 +134,7 @@ fn without_adopt_a_node_keeps_to_its_pod_cidr_and_says_why() {
             assert!(a.cli(&["check"]).stdout.contains("block-ipam adopt"));
 
             assert_eq!(adopt(space, b, &[]).0, Some(0));
-            a.refresh();
+            a.pass_seconds(61);
             assert_eq!(fill(a).0, Vec::from_iter(32..63));
             a.cli(&["check"]).ok();
         });

@@ -323,12 +323,13 @@ fn a_persistent_block_whose_claim_was_made_but_never_used_is_not_set_aside() {
         if !space.claims().is_empty() {
             break;
         }
+        std::fs::remove_dir_all(node.network.data_dir()).unwrap();
     }
     assert!(node.network.block_files().is_empty());
     assert_eq!(node.add("machine").ip(), "10.50.0.2");
     node.cli(&["check"]).ok();
 
-    // Whereas records that it really had are lost, and nothing can vouch for them.
+    // Records that it really had are another matter: once lost, their addresses are set aside.
     std::fs::remove_dir_all(node.network.data_dir()).unwrap();
     node.refresh();
     node.add("other").refused(100);

@@ -95,7 +95,7 @@ fn the_watcher_follows_the_claims_back_to_a_snapshot_and_on_from_there() {
 fn the_watcher_claims_again_what_the_cluster_forgets_and_returns_what_it_brings_back() {
     let cluster = alone();
     let space = Space::new(&cluster, "forgets");
-    let node = space.node("a", json!({"pools": "10.57.0.0/16", "blockSize": 28}));
+    let node = space.node("a", json!({"pools": "10.67.0.0/16", "blockSize": 28}));
     let add = |id: &str, ip: &str| _ = node.call("ADD", id).args(&format!("IP={ip}")).run().ok();
     let claims_become = |expected: [&str; 2]| {
         eventually(&format!("the claims are {expected:?}"), || {
@@ -106,19 +106,19 @@ fn the_watcher_claims_again_what_the_cluster_forgets_and_returns_what_it_brings_
             cidrs.eq(expected).then_some(())
         })
     };
-    add("first", "10.57.1.1");
-    add("passing", "10.57.2.1");
+    add("first", "10.67.1.1");
+    add("passing", "10.67.2.1");
     let snapshot = Snapshot::take(&cluster);
     node.del("passing");
     node.cli(&["gc"]).ok();
-    add("later", "10.57.3.1");
+    add("later", "10.67.3.1");
     let mut command = node.command(&["routes", "--watch"]);
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let _watcher = Watcher(command.spawn().unwrap());
 
     cluster.delete(&path_of(&space.claims()[0]));
-    claims_become(["10.57.1.0/28", "10.57.3.0/28"]);
+    claims_become(["10.67.1.0/28", "10.67.3.0/28"]);
     snapshot.restore();
-    claims_become(["10.57.1.0/28", "10.57.3.0/28"]);
+    claims_become(["10.67.1.0/28", "10.67.3.0/28"]);
     node.cli(&["check"]).ok();
 }

@@ -204,7 +204,7 @@ fn pods_in_block_mode_reach_each_other_across_blocks_and_nodes() {
 }
 
 #[test]
-#[ignore = "needs root, kubelet, containerd and git"]
+#[ignore = "needs root, kubelet, containerd and the git history"]
 fn nodes_of_the_first_release_move_from_pod_cidrs_to_blocks_with_their_pods_running() {
     let _quiet = alone();
     let (v4, v6) = ("10.57.0.0/16", "fd57::/112");

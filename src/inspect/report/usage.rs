@@ -44,7 +44,7 @@ pub enum LeaseState {
     Dead,
     /// Seen in use, with no record of by whom.
     Found,
-    /// Its record was lost and nothing could vouch for it.
+    /// Its record was lost and the host could not be searched for a user.
     SetAside,
     /// Its record is unreadable.
     Damaged,

@@ -31,7 +31,7 @@ impl Transaction<'_> {
         }
         let contents = self.store.read(id);
         if !contents.as_ref().is_ok_and(|it| it.damaged_lines() == 0) {
-            // The index may have this block down as full and sound.
+            // The index may have this block down as full and undamaged.
             self.void_index()?;
             if let Some(block) = self.block_mut(id) {
                 block.damaged = true;

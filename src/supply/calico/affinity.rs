@@ -83,7 +83,7 @@ impl Affinity {
         })
     }
 
-    /// Stores it in that state, with the labels that Calico looks it up by, unless it is so.
+    /// Stores it in that state, with the labels that Calico looks it up by, unless it already is.
     pub fn enter(&mut self, api: &Api, state: State) -> Result<()> {
         let mut object = self.object.clone().unwrap_or_else(|| {
             let spec =

@@ -20,7 +20,8 @@ const OWNER: &str = "block-ipam";
 const WINDOWS_HANDLE: &str = "windows-reserved-ipam-handle";
 const NODE_GONE: &str = "nodeGoneAt";
 
-/// Whose marks. It is kept in the attribute because Calico erases a block's labels and annotations.
+/// The node and network that a mark belongs to. It is kept in the mark's attribute, because Calico
+/// erases a block's labels and annotations.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Owner {
     pub node: String,
@@ -71,7 +72,7 @@ impl IpamBlock {
         }
     }
 
-    /// `None` if it contradicts itself: such a block is never written to.
+    /// `None` if the object's fields contradict each other. Such a block is never written to.
     pub fn parse(object: Value) -> Option<IpamBlock> {
         let cidr = cidr_of(&object).filter(|cidr| is_block(*cidr))?;
         let attributes = items(&object["spec"]["attributes"]).to_vec();
@@ -201,10 +202,11 @@ impl IpamBlock {
             .iter_mut()
             .filter(|attribute| owner.has(attribute));
         for fields in marks.filter_map(|mark| mark.get_mut("secondary")?.as_object_mut()) {
-            match gone {
-                true => fields.insert(NODE_GONE.into(), timestamp().into()),
-                false => fields.remove(NODE_GONE),
-            };
+            if gone {
+                fields.insert(NODE_GONE.into(), timestamp().into());
+            } else {
+                fields.remove(NODE_GONE);
+            }
         }
     }
 

@@ -120,7 +120,7 @@ impl Calico<'_> {
         match self.read(cidr)? {
             Some(block) if self.is_routed_here(&block) => self.take(block, leased, true),
             Some(block) if block.node().is_some() => denied(elsewhere(&block)),
-            // Deleting an IPPool strips its blocks' affinities, and then they must stay stripped.
+            // Deleting an IPPool removes its blocks' affinities, and we must not put them back.
             Some(block) => self.take(block, leased, has_pool()?),
             None if !has_pool()? => denied("no IPPool has such a block any more"),
             None => match self.obstacle(cidr)? {
@@ -134,7 +134,7 @@ impl Calico<'_> {
         if !request.may_add_block {
             return denied(AT_OWN_LIMIT);
         }
-        // The request rests on the cache, and a block of yesterday's size could overlap another.
+        // The request has the cached block size. If the pool's has changed, blocks could overlap.
         if !pools
             .iter()
             .any(|pool| pool.serves_pods() && pool.has_block(cidr))
@@ -161,11 +161,14 @@ impl Calico<'_> {
             else {
                 continue;
             };
-            let room = match request.local.overlaps(*cidr) {
-                true => self.free(block)?,
-                false if !request.may_add_block => continue,
-                // Marks without a file are left by a call that was killed between the two.
-                false => self.free(block)?.union(&block.marked(&self.owner)),
+            let room = if request.local.overlaps(*cidr) {
+                self.free(block)?
+            } else if request.may_add_block {
+                // A call that was killed after marking a block, but before making its file, leaves
+                // marks that are ours to use.
+                self.free(block)?.union(&block.marked(&self.owner))
+            } else {
+                continue;
             };
             if !room.intersect(wanted).is_empty() {
                 return Ok(slot.take());

@@ -77,10 +77,12 @@ impl<'a> Calico<'a> {
     }
 
     fn free(&self, block: &IpamBlock) -> Result<AddressSet> {
-        Ok(block.free(match block.is_cooling() {
-            true => Limits::read(self.api)?.cool_down,
-            false => Duration::ZERO,
-        }))
+        let cool_down = if block.is_cooling() {
+            Limits::read(self.api)?.cool_down
+        } else {
+            Duration::ZERO
+        };
+        Ok(block.free(cool_down))
     }
 }
 

@@ -60,7 +60,7 @@ impl IpPool {
         text(&self.object["metadata"]["name"])
     }
 
-    /// Calico sees overlap only between equal CIDRs, so no block of another size is ever safe.
+    /// Calico detects overlap only between equal CIDRs, so a block must have its pool's size.
     pub fn block_size(&self) -> Result<u8> {
         let family = Family::of(self.cidr);
         let size = self.object["spec"]["blockSize"]

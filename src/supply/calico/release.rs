@@ -60,7 +60,7 @@ impl Calico<'_> {
             .is_some_and(|block| block.node() == Some(&owner.node));
         if let Some(mut block) = block.filter(|block| !block.marked(owner).is_empty()) {
             block.unmark(owner);
-            // Where blocks are handed to nodes by an administrator, none could be had again.
+            // If an administrator hands out the blocks, the node could not get a deleted one back.
             let goes = block.is_empty()
                 && (block.node().is_none() || is_routed && Limits::read(api)?.may_create_blocks);
             if goes {
@@ -158,7 +158,7 @@ impl Calico<'_> {
                     block.assign(&AddressSet::of(address), Some(attribute.clone()));
                     *counts.entry(handle).or_insert(0) += 1;
                 } else if tenant.container.is_none() {
-                    // It was only ever seen in use, and Calico knows by whom.
+                    // We only found the address in use, and Calico already records its holder.
                     continue;
                 } else if block
                     .attribute(address)
@@ -182,7 +182,7 @@ impl Calico<'_> {
             }
             let has_changed = !marked.is_empty() || !counts.is_empty();
             if has_changed && !dry_run {
-                // Handles first, as in Calico: DEL frees nothing without one, and a spare is harmless.
+                // Handles first, as in Calico: its DEL needs one, and one with no address is harmless.
                 for (handle, count) in counts {
                     self.count_in_handle(handle, cidr, count)?;
                 }

@@ -98,7 +98,7 @@ impl BlockClaim {
         Span::from(self.spec.cidr).overlaps(span)
     }
 
-    /// Why its block is not to be had, as a clause.
+    /// Why another node cannot have its block, as a clause for a message.
     pub(super) fn objection(&self) -> String {
         let Spec {
             node,
@@ -162,7 +162,8 @@ pub(super) fn list(
     api.list(CLAIMS, &query).map_err(explain)
 }
 
-/// Whether `created` is the first write after `version` that concerns its block. False in doubt.
+/// Whether `created` is the first write after `version` that concerns its block; false if
+/// that cannot be told.
 /// Unlike a list, this costs the API server nothing for each claim that there is.
 pub(super) fn is_first_since(api: &Api, created: &BlockClaim, version: &str) -> bool {
     let Spec {

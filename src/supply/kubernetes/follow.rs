@@ -83,7 +83,7 @@ fn current_version(api: &Api) -> Result<String> {
     Ok(nothing.metadata.resource_version)
 }
 
-/// Versions are etcd's revisions, which only a restore turns back. False in doubt.
+/// Versions are etcd's revisions, which only a restore lowers. False if they cannot be compared.
 fn has_reached(servers: &str, ours: &str) -> bool {
     match (servers.parse::<u64>(), ours.parse::<u64>()) {
         (Ok(servers), Ok(ours)) => servers >= ours,

@@ -37,7 +37,7 @@ struct Kubernetes<'a> {
     address_space: &'a str,
     node: &'a str,
     machine_id: String,
-    /// An empty one if the cluster has no such Node.
+    /// Empty if the cluster has no such Node.
     own_node: OnceCell<Node>,
     /// The UIDs in the node's block files, which stay its own when its machine ID changes.
     known: RefCell<Vec<String>>,
@@ -94,7 +94,8 @@ impl<'a> Kubernetes<'a> {
         self.known.borrow().contains(&claim.metadata.uid)
     }
 
-    /// A machine that merely took over the name never adopts: its forerunner's pods may still run.
+    /// A new machine under an old node name does not own that name's claims, because the old
+    /// machine's pods may still run.
     /// `adopt` cannot name the machine of a Node that reports none.
     fn is_ours(&self, claim: &BlockClaim) -> bool {
         claim.spec.node == self.node
@@ -105,7 +106,7 @@ impl<'a> Kubernetes<'a> {
                 || claim.origin() == Origin::Offered && claim.spec.machine_id.is_empty())
     }
 
-    /// This node's, but for its addresses.
+    /// A claim's spec for this node, without the node's addresses.
     fn spec(&self, block: IpNet) -> Spec {
         Spec {
             network: self.network.to_owned(),

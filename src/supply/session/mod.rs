@@ -54,7 +54,7 @@ pub enum Resolution<'a> {
 pub enum Claimed {
     Granted,
     Denied(String),
-    /// The state may have changed while the call waited for its turn or refreshed.
+    /// The state may have changed while the call waited for the cluster lock or refreshed.
     ChooseAgain,
 }
 
