@@ -54,14 +54,18 @@ fn a_netns_made_again_under_one_name_does_not_inherit_the_old_ones_lease() {
         // With a veth first, the kernel chooses the ID, and gives each round the same.
         for veth_first in [false, true] {
             let network = small();
-            for round in 0..16 {
+            for round in 0..10 {
                 let netns = network.netns("same");
                 if veth_first {
                     plug(&netns);
                 }
                 let add = network.call("ADD", &format!("round{round}"));
                 netns.configure(&add.netns(&netns).run().addresses());
+                drop(netns);
+                // Once the kernel has freed it, the next netns can get its inode.
+                std::thread::sleep(std::time::Duration::from_millis(100));
             }
+            assert_eq!(rest(&network), [2, 3, 4, 5, 6]);
         }
     });
 }

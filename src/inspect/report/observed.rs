@@ -63,8 +63,9 @@ impl Observed {
         for held in snapshot.holdings.iter().filter(is_judged) {
             match judge.lease(held.address, &held.lease, &leases)? {
                 Verdict::Gone => dead.push(held.address),
+                // A lease with no netns is no blind spot: there is nothing to see from anywhere.
+                Verdict::InUse(_) | Verdict::Unknown(Cause::NoNetns) => {}
                 Verdict::Unknown(cause) => unjudged.push(cause),
-                Verdict::InUse(_) => {}
             }
         }
         blind_spots.extend(explain_unjudged(unjudged));
