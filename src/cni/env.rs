@@ -78,7 +78,8 @@ impl Arguments {
     }
 }
 
-/// The pod and the requested addresses. Any other key is somebody else's.
+/// The pod and the requested addresses. Other keys are ignored, because the runtime passes the
+/// same `CNI_ARGS` to every plugin.
 pub fn parse_args(args: &str) -> Result<(Pod, Vec<Address>), Failure> {
     let (mut pod, mut addresses) = (Pod::default(), Vec::new());
     for (key, value) in args.split(';').filter_map(|pair| pair.split_once('=')) {

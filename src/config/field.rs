@@ -56,7 +56,8 @@ impl<'a> Field<'a> {
         Some(self.member(key, self.values_of(key).next_back()?))
     }
 
-    /// The member `key`, if this is an object that has it. As in Go, the last one counts.
+    /// The member `key`, if this is an object that has it. If the key is repeated, the last value
+    /// counts, as in Go.
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
         Some(self.member(key, self.values_of(key).rfind(|value| is_present(value))?))
     }
@@ -84,7 +85,8 @@ impl<'a> Field<'a> {
             .ok_or_else(|| self.invalid(format!("has no {key:?}")))
     }
 
-    /// Objects to keys outside `known`, and to a key given twice with different values.
+    /// Reports each key outside `known`, and each key given twice with different values, to
+    /// `leniency`, which makes it a warning or an error.
     pub fn check_keys(&self, known: &[&'static str], leniency: &mut Leniency) -> Result<()> {
         let mut seen: Vec<(&str, &Json)> = Vec::new();
         for (key, value) in self.members()? {
@@ -120,12 +122,13 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// A path or a name, which messages repeat whole.
+    /// A path or a name. Its length is limited because messages quote it in full.
     pub fn short_text(&self) -> Result<&'a str> {
-        match self.text()? {
-            text if text.len() <= 4096 => Ok(text),
-            _ => Err(self.invalid("is longer than the limit of 4096 bytes")),
+        let text = self.text()?;
+        if text.len() > 4096 {
+            return Err(self.invalid("is longer than the limit of 4096 bytes"));
         }
+        Ok(text)
     }
 
     pub fn string(&self) -> Result<String> {
@@ -162,9 +165,10 @@ impl<'a> Field<'a> {
             .enumerate()
             .filter(|(_, json)| is_present(json));
         present.map(move |(index, json)| Field {
-            path: match numbered {
-                true => format!("{path}[{index}]"),
-                false => path.clone(),
+            path: if numbered {
+                format!("{path}[{index}]")
+            } else {
+                path.clone()
             },
             json,
         })
@@ -219,12 +223,12 @@ pub fn parse_prefixed(word: &str) -> std::result::Result<IpNet, String> {
 pub fn parse_cidr(word: &str) -> std::result::Result<IpNet, String> {
     let cidr = parse_prefixed(word)?;
     let network = cidr.trunc();
-    match cidr == network {
-        true => Ok(cidr),
-        false => Err(format!(
+    if cidr != network {
+        return Err(format!(
             "{cidr} has host bits set; the network is {network}"
-        )),
+        ));
     }
+    Ok(cidr)
 }
 
 /// As much of a user's text as a message should repeat.
@@ -240,7 +244,8 @@ fn is_present(json: &Json) -> bool {
     }
 }
 
-/// Decides between a warning and an error for what the plugin we stand in for would have ignored.
+/// Decides whether a mistake such as an unknown key is an error. When we are called as host-local or
+/// calico-ipam it is only a warning, because they ignore it and the user's file must keep working.
 pub struct Leniency {
     pub lenient: bool,
     pub warnings: Vec<String>,

@@ -60,7 +60,7 @@ impl<'a> DeserializeSeed<'a> for Budget<'_> {
         self.spend::<D::Error>(1)?;
         let json = reader.deserialize_any(self)?;
         if let Json::Text(text) = &json {
-            // A comma-separated string may be read as a list.
+            // Each comma counts as a value, because the string may later be split into a list.
             self.spend::<D::Error>(text.matches(',').count())?;
         }
         Ok(json)

@@ -30,7 +30,7 @@ pub enum Subnet {
     PodCidr(Family),
 }
 
-/// A CIDR, or a stand-in for one.
+/// A CIDR, or a `usePodCidr`, of which only the family is known until the Node is read.
 pub trait Extent: Copy {
     fn family(self) -> Family;
     fn holds(self, address: Address) -> bool;
@@ -61,11 +61,11 @@ impl Extent for Subnet {
 
 pub type RangeSet = Vec<(Subnet, PoolOptions)>;
 
-/// Range sets in host-local's order: the capability's, then `subnet`, then `ranges`.
+/// Range sets in host-local's order: the runtime's `ipRanges`, then `subnet`, then `ranges`.
 pub fn range_sets(root: &Field, ipam: &Field, leniency: &mut Leniency) -> Result<Vec<RangeSet>> {
     let mut sets = Vec::new();
     if let Some(ranges) = capability_ranges(root) {
-        // The runtime wrote these, so an unknown key is not the user's to mend.
+        // Unknown keys are ignored here: the runtime wrote them, so the user cannot remove them.
         read_sets(&ranges, None, &mut sets)?;
     }
     if ipam.get("subnet").is_some() {
@@ -110,7 +110,8 @@ fn read_sets(
         let groups = by_family(members, |(subnet, _)| subnet.family());
         match groups.len() {
             0 => return Err(set.invalid("is an empty range set")),
-            // Both families in one "A,B" mean dual-stack; as separate ranges they mean "either".
+            // One range whose subnet is "A,B" may have both families, and gives an address of each.
+            // Separate ranges in a set are alternatives, so they must be of one family.
             2 if set.items().count() > 1 => {
                 return Err(set.invalid("mixes address families; give each its own range set"));
             }
@@ -173,9 +174,12 @@ fn pool_object(object: &Field, leniency: &mut Leniency) -> Result<Vec<(IpNet, Po
 }
 
 pub fn exclusions(object: &Field) -> Result<AddressSet> {
-    let span = |field: &Field, word: &str| match word.contains('/') {
-        true => field.cidr(word).map(Span::from),
-        false => field.parse(word),
+    let span = |field: &Field, word: &str| {
+        if word.contains('/') {
+            field.cidr(word).map(Span::from)
+        } else {
+            field.parse(word)
+        }
     };
     let spans = object.optional("exclude", |field| field.list(span))?;
     Ok(spans.unwrap_or_default().into())
@@ -198,7 +202,7 @@ fn each_with<T>(
 }
 
 /// Gives each `rangeStart`, `rangeEnd` and `gateway` of `object` to the CIDR that it is meant for:
-/// the one that holds it, else the only one that it could mean.
+/// the only one that holds it, else the only one of its family, else the only one there is.
 fn apply_bounds<T: Extent>(object: &Field, pools: &mut [(T, PoolOptions)]) -> Result<()> {
     for key in BOUNDS {
         let Some(field) = object.get(key) else {

@@ -40,7 +40,7 @@ impl Route {
         object.check_keys(&KEYS, leniency)?;
         let dst = object.required("dst")?;
         let number = |key| object.optional(key, Field::number);
-        // For these three, 0 is the specification's "unset".
+        // In the CNI specification, an `mtu`, `advmss` or `priority` of 0 means that it is not set.
         let nonzero = |key| number(key).map(|value| value.filter(|value| *value != 0));
         Ok(Route {
             dst: parse_prefixed(dst.text()?).map_err(|problem| dst.invalid(problem))?,

@@ -17,9 +17,9 @@ pub struct PoolSelection {
 
 #[derive(Clone, Debug, Default)]
 pub struct FamilySelection {
-    /// Unset: if the family is configured.
+    /// Whether to give an address of this family. `None` gives one if the family has a pool.
     pub assign: Option<bool>,
-    /// Names or CIDRs, in order of preference. Empty: any.
+    /// Names or CIDRs, in order of preference. If there are none, any pool will do.
     pub pools: Vec<String>,
 }
 

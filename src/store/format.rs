@@ -57,7 +57,10 @@ fn hex(digits: &[u8]) -> Option<u64> {
 }
 
 fn body(line: &Line, address: Address) -> Option<&str> {
-    is_sealed(line, address).then(|| str::from_utf8(&line[..BODY]).ok())?
+    if !is_sealed(line, address) {
+        return None;
+    }
+    str::from_utf8(&line[..BODY]).ok()
 }
 
 /// The values of the `key=value` words for `keys`. Keys that a later release adds are passed over.
@@ -146,7 +149,9 @@ pub fn encode_record(address: Address, record: &Record) -> Line {
     seal(&body, address)
 }
 
-/// Adds what fits: a netns's path and inode both or neither, the pod's fields cut short if need be.
+/// Adds the details that fit in the line. A netns's path and inode are added together or not at
+/// all, since one is checked against the other. The pod's fields are only for people, so they come
+/// last and may be cut short.
 fn with_details(mut body: String, lease: &Lease) -> String {
     let id = lease.netns.id.map(|id| {
         let interface = id
@@ -265,17 +270,19 @@ pub fn holder(line: &Line) -> &[u8] {
         .unwrap_or_default()
 }
 
-/// Sorts lines by their first bytes, so that a call decodes only the few that concern it.
+/// Classifies lines by their first bytes, so that a call decodes only the few that concern it.
 pub struct Sieve {
     held_this_boot: [u8; 24],
     container: Option<Vec<u8>>,
 }
 
 pub enum Glance {
-    /// Somebody else's, or damaged; either way not free.
+    /// Leased to another container. The checksum is not verified, since a damaged line is not free
+    /// either.
     Held,
-    /// Released by somebody else, and intact.
+    /// Released by another container, and the checksum is valid.
     Released(Moment),
+    /// The first bytes do not settle it, or the line may be the caller's.
     Decode,
 }
 
