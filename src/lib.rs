@@ -31,6 +31,8 @@ mod cli;
 mod cni;
 mod config;
 mod evidence;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod host;
 mod inspect;
 mod kube;

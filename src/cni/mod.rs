@@ -18,6 +18,8 @@ use crate::network;
 use crate::store::Log;
 use crate::supply::Network;
 use env::Verb;
+#[cfg(any(test, fuzzing))]
+pub use env::parse_args;
 use failure::Failure;
 pub use version::Version;
 

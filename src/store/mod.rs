@@ -2,6 +2,8 @@
 
 mod blocks;
 mod format;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod host_local;
 mod index;
 mod lock;

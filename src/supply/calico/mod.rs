@@ -20,6 +20,8 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 pub use hand_back::{HandedBack, hand_back};
+#[cfg(any(test, fuzzing))]
+pub use selector::{Labels, Selector};
 pub(super) use source::Source;
 
 use super::{Collected, Ledger, LedgerResult, Listed, Offer, Outcome};

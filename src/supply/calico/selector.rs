@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 pub type Labels = BTreeMap<String, String>;
 
-/// Parentheses are all that makes parsing, matching or dropping recurse.
+/// Parsing, matching and dropping recurse only at parentheses, so this limit bounds the stack.
 const MAX_DEPTH: usize = 64;
 const MAX_LABEL: usize = 512;
 const BLANK: [char; 2] = [' ', '\t'];
@@ -22,7 +22,7 @@ const BLANK: [char; 2] = [' ', '\t'];
 #[error("expected {expected} at byte {at}")]
 pub struct BadSelector {
     expected: &'static str,
-    at: usize,
+    pub at: usize,
 }
 
 type Result<T> = std::result::Result<T, BadSelector>;
@@ -57,10 +57,10 @@ impl Selector {
             return Ok(Selector::EVERYTHING);
         }
         let selector = parser.any(0)?;
-        match parser.is_done() {
-            true => Ok(selector),
-            false => parser.fail("\"&&\", \"||\" or the end"),
+        if !parser.is_done() {
+            return parser.fail("\"&&\", \"||\" or the end");
         }
+        Ok(selector)
     }
 
     /// Whether it is empty or `all()`, so that no labels need fetching.
@@ -194,7 +194,8 @@ impl Parser<'_> {
         Ok(value.to_owned())
     }
 
-    /// Blanks between an operator's words are optional, but a label may not run on from it.
+    /// Takes an operator made of words. Blanks between them are optional (`notin`), but the last
+    /// may not be the start of a longer word (`index` is not `in`).
     fn eat_words(&mut self, words: &[&str]) -> bool {
         let before = self.rest;
         let found = words.iter().all(|word| self.eat(word)) && !self.rest.starts_with(is_in_label);
@@ -206,10 +207,11 @@ impl Parser<'_> {
 
     fn eat(&mut self, token: &str) -> bool {
         self.skip_blanks();
-        self.rest
-            .strip_prefix(token)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        let Some(rest) = self.rest.strip_prefix(token) else {
+            return false;
+        };
+        self.rest = rest;
+        true
     }
 
     fn expect(&mut self, token: &str, expected: &'static str) -> Result<()> {
@@ -276,30 +278,5 @@ mod tests {
                 "{text}"
             );
         }
-    }
-
-    #[test]
-    fn any_text_parses_or_is_refused_at_a_place_inside_it() {
-        let pieces: Vec<&str> = "a é ' \" 'x' ( ) { } , ! != == && || has( all( in not"
-            .split(' ')
-            .collect();
-        let (mut random, mut parsed) = (fastrand::Rng::with_seed(5), 0);
-        for _ in 0..50_000 {
-            let text: String = (0..random.usize(1..7))
-                .map(|_| pieces[random.usize(..pieces.len())])
-                .collect();
-            match Selector::parse(&text) {
-                Ok(selector) => {
-                    let opposite = Selector::parse(&format!("!({text})")).unwrap();
-                    assert_ne!(
-                        selector.matches(&Labels::new()),
-                        opposite.matches(&Labels::new())
-                    );
-                    parsed += 1;
-                }
-                Err(error) => assert!(text.is_char_boundary(error.at), "{text}"),
-            }
-        }
-        assert!(parsed > 20);
     }
 }
