@@ -1,0 +1,13 @@
+//! Fuzzes `CNI_ARGS`.
+
+#![cfg_attr(fuzzing, no_main)]
+
+#[cfg(fuzzing)]
+libfuzzer_sys::fuzz_target!(|input| {
+    block_ipam::fuzz::cni_args::check(input);
+});
+
+#[cfg(not(fuzzing))]
+fn main() {
+    eprintln!("run scripts/fuzz");
+}

@@ -1,0 +1,13 @@
+//! Fuzzes Calico's selectors.
+
+#![cfg_attr(fuzzing, no_main)]
+
+#[cfg(fuzzing)]
+libfuzzer_sys::fuzz_target!(|input| {
+    block_ipam::fuzz::selector::check(input);
+});
+
+#[cfg(not(fuzzing))]
+fn main() {
+    eprintln!("run scripts/fuzz");
+}
