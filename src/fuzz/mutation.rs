@@ -47,7 +47,7 @@ pub fn check_mutations(seeds: Vec<Vec<u8>>, check: impl Fn(&[u8]) -> Outcome) {
     assert!((20..CASES).contains(&accepted), "{accepted} were accepted");
 }
 
-/// The files in fuzz/seeds/`target`, in the order of their names.
+/// The files in src/fuzz/seeds/`target`, in the order of their names.
 pub fn seeds(target: &str) -> Vec<Vec<u8>> {
     let entries = fs::read_dir(fuzz_folder().join("seeds").join(target)).unwrap();
     let mut paths = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
@@ -60,7 +60,7 @@ pub fn seed(path: &str) -> Vec<u8> {
 }
 
 fn fuzz_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src/fuzz")
 }
 
 fn dictionary() -> Vec<Vec<u8>> {
