@@ -23,9 +23,9 @@ pub fn load(path: &Path, deadline: Instant) -> Result<Context> {
 
 fn read(path: &Path, deadline: Instant) -> Result<Kubeconfig> {
     let bytes = bounded::read("kubeconfig", path, deadline)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     // The parser's own error quotes the lines around the fault, and those may hold a credential.
-    let parsed = decode(&bytes).and_then(|text| Kubeconfig::from_yaml(&text).ok());
-    let mut file = parsed.ok_or_else(|| {
+    let mut file = Kubeconfig::from_yaml(&text).map_err(|_| {
         ApiError::Access(format!(
             "kubeconfig {path:?}: it is not valid YAML in the shape of a kubeconfig"
         ))
@@ -46,19 +46,6 @@ fn read(path: &Path, deadline: Instant) -> Result<Kubeconfig> {
         }
     }
     Ok(file)
-}
-
-/// YAML may be UTF-16, which is what PowerShell's `>` writes.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
 }
 
 fn resolve(folder: &Path, path: &mut Option<String>) {
