@@ -2,8 +2,9 @@
 
 use super::error::Result;
 use crate::allocate::{
-    Attempt, Refusal, ResolvedNetwork, Step, Tried, check_families, widest_demands,
+    Attempt, Demand, Refusal, ResolvedNetwork, Step, Tried, check_families, widest_demands,
 };
+use crate::recovery::Records;
 use crate::store::{Mode, Scope};
 use crate::supply::{ClusterSession, Network, PATIENTLY};
 use crate::{host, supply};
@@ -24,18 +25,25 @@ pub fn status(network: &Network) -> Result<()> {
         }
     }
     state.transact(Scope::Everything, Mode::DryRun, |records| {
-        let mut tried = Tried::default();
-        while config.fail_status_when_full {
-            let tx = &records.tx;
-            let attempt = Attempt::new(&resolved, tx.blocks(), &[], &tried, tx.now());
-            let Step::Reclaim = attempt.next_step(&demands)? else {
-                break;
-            };
-            records.reclaim(None)?;
-            tried.reclaimed = true;
+        if config.fail_status_when_full {
+            check_room(records, &resolved, &demands)?;
         }
         Ok(())
     })
+}
+
+/// Fails as an ADD would for lack of a free address, dead leases counting as free.
+fn check_room(records: &mut Records, network: &ResolvedNetwork, demands: &[Demand]) -> Result<()> {
+    let mut tried = Tried::default();
+    loop {
+        let tx = &records.tx;
+        let attempt = Attempt::new(network, tx.blocks(), &[], &tried, tx.now());
+        let Step::Reclaim = attempt.next_step(demands)? else {
+            return Ok(());
+        };
+        records.reclaim(None)?;
+        tried.reclaimed = true;
+    }
 }
 
 /// Runtimes ask every few seconds, so a cache that can still serve is not refreshed for this.
