@@ -34,3 +34,4 @@ mod scale;
 mod status;
 mod survey;
 mod syntax;
+mod two_plugins;
