@@ -256,6 +256,11 @@ impl Soak {
         let before = BTreeSet::from_iter(node.pods.keys().cloned());
         let fill = |node: &mut Node| node.fill_by(|call| call.exe(&self.exe)).refused(100);
         let mut refusal = fill(node);
+        if node.held() != node.addresses {
+            // On a loaded machine the kernel can take longer to end a netns than a call waits.
+            thread::sleep(Duration::from_millis(500));
+            refusal = fill(node);
+        }
         if refusal.contains("blocks that this node may not use") {
             // They are the other node name's, which means nothing in host-local mode.
             use_ranges(&mut node.network.config["ipam"]);

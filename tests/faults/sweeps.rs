@@ -5,8 +5,9 @@ use std::panic::{self, AssertUnwindSafe};
 
 use serde_json::json;
 
-use crate::host::on_private_host;
+use crate::host::{on_private_host, wait_until};
 use crate::node::{Mode, Node};
+use crate::pods::findings;
 use crate::support::{Call, Reply, tool};
 use crate::trace::{Fault, Threads, injections};
 
@@ -45,6 +46,10 @@ impl Scene {
             Scene::AddThatReclaims => {
                 node.start("dead");
                 node.lose("dead");
+                // A call that finds the netns still ending asks again, and so makes more calls.
+                wait_until("the netns has ended", || {
+                    !findings(&node.network).is_empty()
+                });
             }
             Scene::Del => {
                 node.stop("b");
