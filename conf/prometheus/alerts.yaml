@@ -13,12 +13,14 @@ groups:
           summary: Pool {{ $labels.pool }} is {{ $value | humanizePercentage }} used on {{ $labels.instance }}.
           description: Run `block-ipam show --leases` there, then add a pool or move pods away.
 
-      # With a cluster's ledger this needs `metrics --cluster` on at least one node.
+      # With a cluster's ledger this needs `metrics --cluster` on at least one node. Where nodes
+      # borrow, a claimed block is no less use to them.
       - alert: BlockIpamPoolNearlyClaimed
         expr: >-
           max by (network, pool) (
             block_ipam_pool_claimed_addresses / block_ipam_pool_addresses
             and block_ipam_pool_disabled == 0
+            unless block_ipam_pool_borrowing == 1
           ) > 0.9
         for: 15m
         labels:
@@ -26,6 +28,20 @@ groups:
         annotations:
           summary: Nodes have claimed {{ $value | humanizePercentage }} of pool {{ $labels.pool }}.
           description: Soon a node will get no new block. Add a pool, or run `block-ipam gc --nodes`.
+
+      # Only with the calico ledger, and `metrics --cluster` on at least one node.
+      - alert: BlockIpamPoolNearlyAllocated
+        expr: >-
+          max by (network, pool) (
+            1 - block_ipam_pool_unallocated_addresses / block_ipam_pool_addresses
+            and block_ipam_pool_disabled == 0
+          ) > 0.9
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Calico has {{ $value | humanizePercentage }} of pool {{ $labels.pool }} allocated or marked.
+          description: Add an IPPool. block_ipam_pool_idle_marked_addresses shows how much of that is idle.
 
       - alert: BlockIpamDuplicateAddresses
         expr: block_ipam_findings{kind=~"duplicate|overlap|unclaimed"} > 0

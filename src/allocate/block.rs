@@ -38,6 +38,9 @@ pub struct Claim {
     pub reference: ClaimRef,
     /// The part of the block that is ours to lease.
     pub leasable: AddressSet,
+    /// Addresses that are ours for one lease each, and go back to the ledger when it ends.
+    #[serde(default)]
+    pub per_lease: AddressSet,
 }
 
 impl Claim {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::address::{Address, AddressSet};
-use crate::config::{Layout, PoolOptions, Rules};
+use crate::config::{Edges, Layout, PoolOptions, Rules};
 
 const SECOND: u64 = 1_000_000;
 
@@ -33,6 +33,7 @@ pub fn claim(cidr: &str) -> Claim {
             version: "1".into(),
         },
         leasable: AddressSet::of(cidr),
+        per_lease: AddressSet::default(),
         cidr,
     }
 }
@@ -78,13 +79,14 @@ pub enum Example {
     Range,
     Pools,
     Cluster,
+    Shared,
 }
 
 impl Example {
     pub fn network(self) -> ResolvedNetwork<'static> {
         let rules = Rules {
             block_size_v4: Some(30),
-            allocate_reserved: true,
+            edges: Edges::Ordinary,
             routed: true,
             ..Rules::default()
         };
@@ -110,6 +112,7 @@ impl Supply for Example {
         Policy {
             owns_pools: *self == Example::Range,
             claims_in_cluster: *self == Example::Cluster,
+            shares_blocks: *self == Example::Shared,
             ..Policy::default()
         }
     }

@@ -6,8 +6,11 @@ use std::time::Duration;
 use super::block::{Block, BlockId, blocks_in};
 use super::lease::Moment;
 use super::resolved::{Ownership, ResolvedNetwork};
-use crate::address::{Address, AddressSet};
+use crate::address::{Address, AddressSet, Family};
 use crate::config::Pool;
+
+/// How long a node keeps an empty shared block beside others, as Calico's controller does.
+const SHARED_BLOCK_IDLE: Duration = Duration::from_secs(15 * 60);
 
 /// A free address, and since when it has been so. `None`: it was never used.
 pub type Idle = (Address, Option<u64>);
@@ -55,9 +58,12 @@ impl FreeAddresses<'_> {
     }
 
     fn is_past_reuse_delay(&self, idle_since: Option<u64>) -> bool {
-        idle_since.is_none_or(|since| {
-            Duration::from_micros(self.now.micros.saturating_sub(since)) >= self.reuse_delay
-        })
+        self.has_been_idle(idle_since, self.reuse_delay)
+    }
+
+    fn has_been_idle(&self, idle_since: Option<u64>, time: Duration) -> bool {
+        let idle_for = |since| Duration::from_micros(self.now.micros.saturating_sub(since));
+        idle_since.is_none_or(|since| idle_for(since) >= time)
     }
 
     /// Whether the empty `block` should go back, given those that are `going` already.
@@ -84,16 +90,24 @@ impl FreeAddresses<'_> {
         if cidr.prefix_len() != pool.block_size {
             return true;
         }
+        let stays = |other: &&Block| other.id != block.id && !going.contains(&other.id);
+        let mut staying = self.blocks.iter().filter(stays);
+        if network.policy().shares_blocks
+            && (block.vacant()).all(|(_, since)| self.has_been_idle(since, SHARED_BLOCK_IDLE))
+            && staying.any(|other| Family::of(other.id.cidr) == pool.family())
+        {
+            return true;
+        }
         let half = pool.block_len().div_ceil(2) as usize;
-        let others = blocks_in(self.blocks, pool.range)
-            .filter(|other| other.id != block.id && !going.contains(&other.id));
+        let others = blocks_in(self.blocks, pool.range).filter(stays);
         let free = others.flat_map(|other| self.in_block(other, pool));
         free.take(half).count() == half
     }
 }
 
 /// The empty blocks that should go back: those that can give no lease, those of another size than
-/// today's, and those whose pool has half a block free without them.
+/// today's, shared ones that have long been idle, and those whose pool has half a block free
+/// without them.
 pub fn spare_blocks(network: &ResolvedNetwork, blocks: &[Block], now: Moment) -> Vec<Block> {
     // The blocks of another node name are judged as that node would judge them.
     fn owner<'a>(network: &'a ResolvedNetwork, block: &'a Block) -> &'a str {
@@ -138,6 +152,10 @@ mod tests {
             (Example::Pools, "0:..## 4:r...", "10.0.0.4/30"),
             (Example::Range, "0:..## 4:r...", ""),
             (Example::Range, "0:..## 4:o...", "10.0.0.4/30"),
+            (Example::Pools, "0:#### 4:o...", ""),
+            (Example::Shared, "0:#### 4:o...", "10.0.0.4/30"),
+            (Example::Shared, "0:#### 4:ro..", ""),
+            (Example::Shared, "4:o...", ""),
         ] {
             let found = spare_blocks(&example.network(), &blocks(files), NOW);
             let found = Vec::from_iter(found.iter().map(|block| block.id.cidr.to_string()));

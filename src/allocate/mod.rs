@@ -9,6 +9,7 @@ mod examples;
 mod free;
 mod lease;
 mod lease_file;
+mod marks;
 mod next_step;
 mod reconcile;
 mod recover;
@@ -26,6 +27,7 @@ pub use lease::{
     Attachment, Boot, Holder, Interface, Lease, Moment, NetnsId, NetnsRef, Pod, Record,
 };
 pub use lease_file::{FileAction, LeaseFile, SETTLING_TIME, file_action};
+pub use marks::{Marking, Share};
 pub use next_step::{Attempt, Step, Tried};
 pub use reconcile::{Action, History, Origin, OwnClaim, reconcile};
 pub use recover::{Roster, Unrecorded, placeholder};

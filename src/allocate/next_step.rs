@@ -134,8 +134,8 @@ impl<'a> Attempt<'a> {
             return Some(Choice::First(Step::Reclaim));
         }
         let may_ask = |pool: &&&Pool| !self.tried.ledger_silent && self.denial(pool).is_none();
-        let mut pools = pools.iter().filter(may_ask);
-        pools.find_map(|pool| self.grow(pool, None))
+        let mut open = pools.iter().filter(may_ask);
+        open.find_map(|pool| self.grow(self.request(pool, pools, None)))
     }
 
     /// An address past the reuse delay or, where a block costs nothing, the range's next block.
@@ -156,14 +156,13 @@ impl<'a> Attempt<'a> {
             None => free.in_pool(pool).nth(most_waiting - 1).is_none(),
         };
         if opens {
-            self.grow(pool, Some(unopened))
+            self.grow(self.request(pool, &[pool], Some(unopened)))
         } else {
             take
         }
     }
 
-    fn grow(&self, pool: &Pool, containing: Option<Address>) -> Option<Choice> {
-        let request = self.request(pool, containing);
+    fn grow(&self, request: BlockRequest) -> Option<Choice> {
         let step = match self.network.supply.grow(request, self.free.blocks) {
             Grow::Open(cidr) => Step::Open(vec![cidr]),
             Grow::Evict(id) => Step::Evict(id),
@@ -193,8 +192,9 @@ impl<'a> Attempt<'a> {
         }
         let policy = self.network.policy();
         let may_ask = policy.claims_in_cluster && !self.tried.granted.contains(&address);
-        let ask = || Choice::First(Step::Claim(Box::new(self.request(pool, Some(address)))));
-        // Calico's main plugin takes our mark off an address before it asks for it.
+        let request = || self.request(pool, &[pool], Some(address));
+        let ask = || Choice::First(Step::Claim(Box::new(request())));
+        // Even if it is marked: it must be free for another node as soon as its lease ends.
         if may_ask && policy.shares_blocks {
             return Ok(ask());
         }
@@ -207,27 +207,45 @@ impl<'a> Attempt<'a> {
         if may_ask {
             return Ok(ask());
         }
-        let opened = self.grow(pool, Some(address));
+        let opened = self.grow(request());
         opened.filter(|_| !policy.claims_in_cluster).ok_or_else(|| {
             let why = "its block gives no new lease; run `block-ipam check`";
             unavailable(address, why)
         })
     }
 
-    fn request(&self, pool: &Pool, containing: Option<Address>) -> BlockRequest {
+    fn request(&self, pool: &Pool, choices: &[&Pool], containing: Option<Address>) -> BlockRequest {
+        let (mut in_use, mut others) = (AddressSet::default(), Vec::new());
+        // Only a ledger that deals in single addresses looks at these.
+        if self.network.policy().shares_blocks {
+            let held = self.free.blocks.iter().map(Block::held);
+            let known = self.tried.on_host.union(&self.network.cluster.allocated);
+            in_use = held.fold(known, |all, held| all.union(&held));
+            others.extend(choices.iter().copied().cloned());
+        }
         BlockRequest {
             pool: pool.clone(),
+            choices: others,
             containing,
             local: self.covered.clone(),
+            in_use,
             may_add_block: self.may_add_block(pool.family()),
         }
     }
 
     fn may_add_block(&self, family: Family) -> bool {
-        let blocks = self.free.blocks.iter().map(|block| block.id.cidr);
-        let own = blocks.filter(|it| Family::of(*it) == family && self.free.usable.overlaps(*it));
+        let counts = |block: &&Block| {
+            let cidr = block.id.cidr;
+            let has_allocations = match self.network.ownership(block) {
+                Ownership::ByClaim(claim) => !claim.per_lease.is_empty(),
+                _ => false,
+            };
+            Family::of(cidr) == family
+                && (self.free.usable.overlaps(cidr)
+                    || has_allocations && self.network.layout.pool_using(cidr).is_some())
+        };
         let limit = self.network.max_blocks;
-        limit.is_none_or(|limit| own.count() < limit as usize)
+        limit.is_none_or(|limit| self.free.blocks.iter().filter(counts).count() < limit as usize)
     }
 
     fn at_limit(&self) -> String {
@@ -258,6 +276,8 @@ impl<'a> Attempt<'a> {
             "raise the limit, or run fewer pods on this node"
         } else if self.network.policy().owns_pools {
             "widen the range or add one, or run fewer pods on this node"
+        } else if self.network.policy().shares_blocks {
+            "add an IPPool, or run `block-ipam gc` on other nodes, which frees some idle marks"
         } else {
             "add a pool or widen one, or lower the block size if other nodes hold it idle"
         };
@@ -271,7 +291,11 @@ impl<'a> Attempt<'a> {
             .collect();
         let unheld = pool.eligible.minus(&held);
         let on_host = unheld.intersect(&self.tried.on_host);
-        let not_usable = unheld.intersect(&self.covered).minus(&self.free.usable);
+        let mut not_usable = unheld.intersect(&self.covered).minus(&self.free.usable);
+        if self.network.policy().shares_blocks {
+            // What the node does not hold in a shared block is not free, but someone else's.
+            not_usable = AddressSet::default();
+        }
         let owns_pools = self.network.policy().owns_pools;
         let mut text = format!(
             "{} {pool}: {} used of {}, {} reserved",

@@ -3,6 +3,7 @@
 use ipnet::IpNet;
 
 use super::block::{Block, Claim, blocks_in};
+use super::marks::Share;
 use super::resolved::{Ownership, ResolvedNetwork};
 use crate::address::AddressSet;
 
@@ -13,6 +14,8 @@ pub struct OwnClaim {
     /// Whether it can be used as it is. If not, the ledger has to confirm it first.
     pub confirmed: bool,
     pub origin: Origin,
+    /// Present if others allocate in the block too.
+    pub share: Option<Share>,
 }
 
 /// How a claim came to be made.
@@ -119,6 +122,7 @@ mod tests {
             } else {
                 Origin::Node
             },
+            share: None,
         };
         let listed = Vec::from_iter(claims.split_whitespace().map(own));
         let mut network = Example::Cluster.network();

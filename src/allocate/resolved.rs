@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::block::{Block, BlockId, Claim, ClaimState, Header};
+use super::block::{Block, BlockId, Claim, ClaimState, Header, blocks_in};
 use super::carve::{fitted_block, next_block};
 use crate::address::{Address, AddressSet, Span};
 use crate::config::{Layout, Pool};
@@ -33,7 +33,7 @@ pub struct Policy {
     pub claims_in_cluster: bool,
     /// One pool is used up before the next. Otherwise the pools of a family are one stock.
     pub pools_in_turn: bool,
-    /// Another program allocates in the node's blocks too, and may take addresses from them.
+    /// Others allocate in the node's blocks, and the node in theirs, so a claim is to addresses.
     pub shares_blocks: bool,
 }
 
@@ -41,10 +41,14 @@ pub struct Policy {
 #[derive(Clone, Debug)]
 pub struct BlockRequest {
     pub pool: Pool,
+    /// Where blocks are shared: all the pools that would do, in order of preference.
+    pub choices: Vec<Pool>,
     /// An address that it must hold.
     pub containing: Option<Address>,
     /// The node's block files, which a new block must not overlap.
     pub local: AddressSet,
+    /// Where blocks are shared: addresses that the node could not lease, though they may be free.
+    pub in_use: AddressSet,
     /// Whether the node is below its limit of blocks. If not, only a block that it has may grow.
     pub may_add_block: bool,
 }
@@ -101,6 +105,8 @@ pub struct ClusterView {
     pub claims: Vec<Claim>,
     /// Pools in which the ledger had no block for this node a moment ago, and why.
     pub exhausted: Vec<(IpNet, String)>,
+    /// Addresses that the ledger has just allocated to this call, and to no other.
+    pub allocated: AddressSet,
     /// Claims that must not go back, though they may be empty.
     pub pinned: AddressSet,
     /// The subnets of an old bridge. Its pods could not reach a routed pod that lives in one.
@@ -149,11 +155,22 @@ impl ResolvedNetwork<'_> {
             }
             match self.ownership_as(node, block) {
                 Ownership::ByFile => usable.push(span),
-                Ownership::ByClaim(claim) => usable.extend(claim.leasable.spans()),
+                Ownership::ByClaim(claim) => {
+                    usable.extend(claim.leasable.spans());
+                    usable.extend(claim.per_lease.intersect(&self.cluster.allocated).spans());
+                }
                 _ => {}
             }
         }
         AddressSet::from(usable).minus(&contested.into())
+    }
+
+    /// Addresses that the ledger still has down for leases which have ended.
+    pub fn owed(&self, blocks: &[Block]) -> AddressSet {
+        let claims = self.cluster.claims.iter();
+        let per_lease: AddressSet = claims.flat_map(|it| it.per_lease.spans()).collect();
+        let is_vacant = |ip: &Address| blocks_in(blocks, *ip).any(|block| block.is_vacant(*ip));
+        per_lease.addresses().filter(is_vacant).collect()
     }
 
     pub fn policy(&self) -> Policy {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Result;
 use super::output::{complain, warn};
 use crate::cni::Version;
-use crate::config::{Access, Config, Field, Json, Locator, MAX_BYTES};
+use crate::config::{Access, Config, ConfigError, Field, Json, Locator, MAX_BYTES};
 use crate::evidence::Caller;
 use crate::host::Doing;
 use crate::inspect::report::{Depth, Report};
@@ -229,7 +229,10 @@ impl Configs {
                 file.display()
             ));
         }
-        Ok(ours.into_iter().map(|root| load(file, root)).collect())
+        let mut loaded = Vec::from_iter(ours.into_iter().map(|root| load(file, root)));
+        // Its calls all go to Calico's own plugin, so the timers have nothing to do for it.
+        loaded.retain(|it| named || !matches!(it, Err(ConfigError::CalicoEtcd(_))));
+        Ok(loaded.into_iter().map(|it| Ok(it?)).collect())
     }
 }
 
@@ -318,7 +321,7 @@ fn is_installed_as(name: &str) -> bool {
     std::env::current_exe().is_ok_and(same)
 }
 
-fn load(file: &Path, root: &Field) -> Result<Loaded> {
+fn load(file: &Path, root: &Field) -> std::result::Result<Loaded, ConfigError> {
     let config = Config::read(root, Locator::read(root)?)?;
     Ok(Loaded {
         file: file.to_owned(),

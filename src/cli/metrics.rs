@@ -11,7 +11,7 @@ use super::configs::{Configs, Credentials};
 use super::output::print;
 use super::{Result, Status};
 use crate::host::Doing;
-use crate::inspect::report::{BlockState, Depth, Kind, LeaseState, PoolUsage, Report};
+use crate::inspect::report::{BlockState, Depth, Kind, LeaseState, PoolUsage, Report, SharedUsage};
 
 /// Print metrics in Prometheus's text format
 ///
@@ -86,6 +86,37 @@ const POOL_GAUGES: [PoolGauge; 5] = [
     ),
 ];
 
+type SharedGauge = (&'static str, &'static str, fn(SharedUsage) -> Option<u128>);
+
+/// Only for the `calico` ledger.
+const SHARED_GAUGES: [SharedGauge; 5] = [
+    (
+        "pool_marked_addresses",
+        "Addresses that this host has marked in Calico's blocks.",
+        |it| Some(it.marked),
+    ),
+    (
+        "pool_idle_marked_addresses",
+        "Marked addresses that no lease holds, and no other node can have.",
+        |it| Some(it.idle_marked),
+    ),
+    (
+        "pool_borrowed_addresses",
+        "Leases of this host in blocks that are not its own.",
+        |it| Some(it.borrowed),
+    ),
+    (
+        "pool_unallocated_addresses",
+        "Addresses of the pool that no node has marked or allocated.",
+        |it| it.unallocated,
+    ),
+    (
+        "pool_borrowing",
+        "Whether a node may have addresses in other nodes' blocks.",
+        |it| Some(it.borrowing.into()),
+    ),
+];
+
 fn exposition(reports: &[Report], failures: usize) -> String {
     let mut out = Exposition::default();
     let pools = || {
@@ -104,6 +135,14 @@ fn exposition(reports: &[Report], failures: usize) -> String {
     for (report, pool) in pools().filter(|(report, _)| report.knows_all_claims) {
         out.pool_sample(report, pool, pool.claimed);
     }
+    for (name, help, value) in SHARED_GAUGES {
+        out.gauge(name, help);
+        for (report, pool) in pools() {
+            if let Some(value) = pool.shared.and_then(value) {
+                out.pool_sample(report, pool, value);
+            }
+        }
+    }
     out.gauge("pool_disabled", "Whether the pool is closed to new leases.");
     pools().for_each(|(report, pool)| out.pool_sample(report, pool, pool.disabled.into()));
 
@@ -115,7 +154,11 @@ fn exposition(reports: &[Report], failures: usize) -> String {
             report,
             "state",
             &here,
-            report.blocks.iter().map(|block| block.state),
+            report
+                .blocks
+                .iter()
+                .filter(|block| block.used.is_some())
+                .map(|block| block.state),
         );
     }
     out.gauge("leases", "Leases on this host, by state.");

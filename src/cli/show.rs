@@ -90,6 +90,7 @@ fn overview(page: &mut Page, report: &Report, args: &Args) {
             "USED counts this node's leases; BLOCKS and ▒ count every node's claims.",
         );
     }
+    shares(page, report);
     // With no pool to show, as when the runtime passes the ranges, the blocks are all there is.
     if args.blocks || report.pools.is_empty() {
         blocks(page, &report.blocks);
@@ -130,6 +131,31 @@ fn pools(page: &mut Page, report: &Report) {
         (style, cells)
     });
     page.table(titles, rows);
+}
+
+/// What Calico's records say of each pool.
+fn shares(page: &mut Page, report: &Report) {
+    let rows = report.pools.iter().filter_map(|pool| {
+        let shared = pool.shared?;
+        let cells = [
+            pool.title.clone(),
+            figure(shared.marked),
+            figure(shared.idle_marked),
+            figure(shared.borrowed),
+            or_dash(shared.unallocated.map(figure)),
+        ];
+        Some((PLAIN, cells))
+    });
+    page.table(
+        [
+            "POOL",
+            ">MARKED HERE",
+            ">IDLE",
+            ">BORROWED",
+            ">FREE IN CALICO",
+        ],
+        rows,
+    );
 }
 
 fn blocks(page: &mut Page, blocks: &[BlockUsage]) {

@@ -47,6 +47,19 @@ pub fn attachment() -> Result<Attachment, Failure> {
     Ok(Attachment { container, ifname })
 }
 
+/// As far as `CNI_ARGS` can be read.
+pub fn pod() -> Pod {
+    arguments().map(|(pod, _)| pod).unwrap_or_default()
+}
+
+fn arguments() -> Result<(Pod, Vec<Address>), Failure> {
+    parse_args(
+        &env::var_os("CNI_ARGS")
+            .unwrap_or_default()
+            .to_string_lossy(),
+    )
+}
+
 /// What an ADD is called with.
 pub struct Arguments {
     attachment: Attachment,
@@ -58,8 +71,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn read() -> Result<Arguments, Failure> {
         let (attachment, netns) = (attachment()?, required("CNI_NETNS")?.into());
-        let args = env::var_os("CNI_ARGS").unwrap_or_default();
-        let (pod, addresses) = parse_args(&args.to_string_lossy())?;
+        let (pod, addresses) = arguments()?;
         Ok(Arguments {
             attachment,
             netns,

@@ -20,6 +20,8 @@ pub enum Failure {
     Environment(String),
     #[error("cannot read standard input: {0}")]
     Stdin(io::Error),
+    #[error("{reason}, but {problem}")]
+    HandOff { reason: String, problem: String },
     #[error(transparent)]
     Network(Error),
 }
@@ -36,6 +38,8 @@ impl Failure {
             Failure::Version(_) => return 1,
             Failure::Environment(_) => return 4,
             Failure::Stdin(_) => return 5,
+            Failure::HandOff { .. } if verb == Some(Verb::Status) => return 50,
+            Failure::HandOff { .. } => return 7,
             Failure::Network(error) => error,
         };
         match error {
@@ -83,7 +87,10 @@ fn code_of_failure(error: &supply::Error) -> u32 {
         Store(StoreError::Io(_)) => 5,
         Config(ConfigError::Json(_) | ConfigError::TooLarge) => 6,
         Config(
-            ConfigError::Invalid { .. } | ConfigError::SeveralOfAFamily(_) | ConfigError::Unsafe(_),
+            ConfigError::Invalid { .. }
+            | ConfigError::SeveralOfAFamily(_)
+            | ConfigError::CalicoEtcd(_)
+            | ConfigError::Unsafe(_),
         )
         | Store(StoreError::NodeName(_))
         | Ledger(LedgerError::Misconfigured(_) | LedgerError::NotInstalled(_)) => 7,

@@ -2,6 +2,7 @@
 
 mod env;
 mod failure;
+mod hand_off;
 mod result;
 mod version;
 
@@ -62,7 +63,7 @@ impl Call {
         }
         let locator = Locator::read(&root)?;
         let log = Log::new(&locator);
-        let outcome = self.dispatch(verb, &root, &locator, &log);
+        let outcome = self.dispatch(verb, &input, &root, &locator, &log);
         if let Err(failure) = &outcome {
             log.event("error", || {
                 let container = std::env::var("CNI_CONTAINERID").ok();
@@ -76,14 +77,25 @@ impl Call {
     fn dispatch(
         &self,
         verb: Verb,
+        input: &[u8],
         root: &Field,
         locator: &Locator,
         log: &Log,
     ) -> Result<String, Failure> {
         let config = Config::read(root, locator.clone());
+        let for_calico = hand_off::reason(&config);
+        if let Some(reason) = for_calico.clone().filter(|_| verb != Verb::Del) {
+            return Err(hand_off::exec(reason, input));
+        }
         match verb {
             Verb::Add => return self.add(&config?, log),
-            Verb::Del => network::del(locator, config.ok().as_ref(), log, &env::attachment()?)?,
+            Verb::Del => {
+                // The first release served a VM's pod itself, so there may be a lease.
+                network::del(locator, config.ok().as_ref(), log, &env::attachment()?)?;
+                if let Some(reason) = for_calico {
+                    log.warn(hand_off::exec(reason, input));
+                }
+            }
             Verb::Gc => {
                 let valid = valid_attachments(root)?;
                 network::collect(locator, config.ok().as_ref(), log, valid.as_ref())?;

@@ -22,6 +22,9 @@ pub enum ConfigError {
     NoPodCidr { node: String, family: Family },
     #[error("CNI version {0} does not support more than 1 address per family")]
     SeveralOfAFamily(&'static str),
+    /// With the path of the key that says so.
+    #[error("{0}: Calico's etcd datastore is served only by Calico's own plugin")]
+    CalicoEtcd(String),
     /// As configured, the network would give out duplicates.
     #[error("{0}")]
     Unsafe(&'static str),

@@ -18,11 +18,11 @@ pub use error::ConfigError;
 pub use field::{Field, excerpt, parse_cidr};
 pub use json::{Json, MAX_BYTES};
 pub use locator::{HOST_LOCAL_DATA_DIR, IDENTIFIER_RULE, Locator, is_identifier};
-pub use pool::{Layout, Pool, PoolOptions, Rules, checked_block_size};
+pub use pool::{Edges, Layout, Pool, PoolOptions, Rules, checked_block_size};
 pub use ranges::Subnet;
 pub use route::Route;
 pub use selection::{PoolSelection, parse_requested};
-pub use source::{Pools, Ranges, Source, no_ranges};
+pub use source::{CalicoGroup, Pools, Ranges, Source, no_ranges};
 
 use crate::address::Family;
 use error::Result;
@@ -84,6 +84,8 @@ pub struct Config {
     pub resolv_conf: Option<PathBuf>,
     /// Whether we serve ranges under host-local's name, and so keep its files too.
     pub stands_in_for_host_local: bool,
+    /// Whether calico-ipam may serve, or have served, attachments of the same network.
+    pub stands_in_for_calico_ipam: bool,
     /// Whether an attachment would get two addresses of one family.
     pub several_of_a_family: bool,
     pub warnings: Vec<String>,
@@ -129,7 +131,11 @@ impl Config {
                 block_size_v4: block_size(ipam, "blockSize", Family::V4)?,
                 block_size_v6: block_size(ipam, "blockSizeIPv6", Family::V6)?,
                 exclude: ranges::exclusions(ipam)?,
-                allocate_reserved: flag("allocateReservedIPAddresses")?,
+                edges: match ipam.optional("allocateReservedIPAddresses", Field::boolean)? {
+                    Some(true) => Edges::Ordinary,
+                    None if implied.calico_ledger => Edges::LastResort,
+                    _ => Edges::Reserved,
+                },
                 routed: implied.calico_ledger,
                 has_tunnel: under_calico && implied.own_ranges,
             },
@@ -140,6 +146,7 @@ impl Config {
             fail_status_when_full: flag("failStatusWhenFull")?,
             resolv_conf: resolv_conf.map(PathBuf::from),
             stands_in_for_host_local: implied.own_ranges && invoked_as == InvokedAs::HostLocal,
+            stands_in_for_calico_ipam: implied.calico_ledger,
             several_of_a_family: implied.several_of_a_family,
             warnings: std::mem::take(&mut leniency.warnings),
             locator,

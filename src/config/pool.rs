@@ -36,13 +36,23 @@ impl PoolOptions {
     }
 }
 
+/// What becomes of a pool's first address, and of an IPv4 pool's last.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Edges {
+    #[default]
+    Reserved,
+    /// Given when asked for, or when nothing else is left.
+    LastResort,
+    Ordinary,
+}
+
 /// The settings that hold for all of a network's pools.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     pub block_size_v4: Option<u32>,
     pub block_size_v6: Option<u32>,
     pub exclude: AddressSet,
-    pub allocate_reserved: bool,
+    pub edges: Edges,
     /// Addresses are single host routes, with no subnet and no gateway.
     pub routed: bool,
     /// Calico takes an IPv4 range's first host address for its tunnel, whatever the gateway is.
@@ -61,6 +71,8 @@ pub struct Pool {
     /// The range less reserved and excluded addresses.
     pub eligible: AddressSet,
     pub reserved: AddressSet,
+    /// Its edges, if they are [`Edges::LastResort`].
+    pub last_resort: AddressSet,
 }
 
 impl Pool {
@@ -92,7 +104,10 @@ impl Pool {
         let has_edges = whole.size() > 2;
         let default_gateway = (has_edges && !rules.routed).then(|| whole.first.plus(1));
         let edges = [Some(whole.first), family.pick(Some(whole.last), None)];
-        let edges = edges.into_iter().flatten();
+        let edges_if = |rule| {
+            let edges = edges.into_iter().flatten();
+            edges.filter(move |_| has_edges && rules.edges == rule)
+        };
         let tunnel = (rules.has_tunnel && family == Family::V4).then(|| whole.first.plus(1));
         Ok(Pool {
             block_size: block_size(cidr, options, rules)?,
@@ -103,10 +118,8 @@ impl Pool {
             },
             gateway: options.gateway.or(default_gateway),
             eligible: AddressSet::default(),
-            reserved: edges
-                .filter(|_| has_edges && !rules.allocate_reserved)
-                .chain(tunnel)
-                .collect(),
+            reserved: edges_if(Edges::Reserved).chain(tunnel).collect(),
+            last_resort: edges_if(Edges::LastResort).collect(),
             options: options.clone(),
             cidr,
             range,

@@ -28,7 +28,28 @@ pub enum Source {
     },
     Calico {
         access: Access,
+        /// `None`: whichever the cluster serves.
+        group: Option<CalicoGroup>,
     },
+}
+
+/// The API group that has Calico's resources.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum CalicoGroup {
+    #[strum(serialize = "crd.projectcalico.org/v1")]
+    V1,
+    #[strum(serialize = "projectcalico.org/v3")]
+    V3,
+}
+
+impl CalicoGroup {
+    /// As in Calico, any word but the name of v3 means v1.
+    fn read(field: &Field) -> Result<CalicoGroup> {
+        if (field.text()?).eq_ignore_ascii_case(&CalicoGroup::V3.to_string()) {
+            return Ok(CalicoGroup::V3);
+        }
+        Ok(CalicoGroup::V1)
+    }
 }
 
 /// Host-local mode: ranges that are wholly this node's.
@@ -174,7 +195,8 @@ impl Reader<'_, '_> {
             calico_ledger: true,
             ..Implied::default()
         };
-        Ok((Source::Calico { access }, implied))
+        let group = self.root.optional("calico_api_group", CalicoGroup::read)?;
+        Ok((Source::Calico { access, group }, implied))
     }
 
     fn refuse_etcd(&self) -> Result<()> {
@@ -185,13 +207,7 @@ impl Reader<'_, '_> {
                 .iter()
                 .find_map(|key| self.root.get(key)),
         };
-        match etcd {
-            Some(field) => Err(field.invalid(
-                "Calico's etcd datastore is not supported; keep calico-ipam, or migrate Calico to \
-                 the Kubernetes datastore",
-            )),
-            None => Ok(()),
-        }
+        etcd.map_or(Ok(()), |field| Err(ConfigError::CalicoEtcd(field.path)))
     }
 
     fn refuse_ranges(&self) -> Result<()> {

@@ -51,7 +51,7 @@ fn layout(config: &Config) -> supply::Result<Layout> {
     cache.pod_cidrs = cidrs.into();
     cache.offer = Some(Offer {
         pools: cidrs.map(|cidr| (cidr, Default::default())).into(),
-        namespaces: None,
+        ..Offer::default()
     });
     let log = Log::new(&config.locator);
     let network = Network::open(config, &log, Caller::Operator)?;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{Extent, overlaps};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Refusal, demands};
-use crate::config::{Config, ConfigError, Layout, Pool, Route};
+use crate::config::{Config, ConfigError, Edges, Layout, Pool, Route};
 use crate::supply::Network;
 
 #[derive(Serialize)]
@@ -155,7 +155,7 @@ impl Settings {
             state_dir: shown(&config.locator.folder()),
             max_blocks_per_node: config.max_blocks,
             reuse_delay_seconds: config.reuse_delay_seconds,
-            allocate_reserved: config.rules.allocate_reserved,
+            allocate_reserved: config.rules.edges == Edges::Ordinary,
             persistent: config.persistent,
             fail_status_when_full: config.fail_status_when_full,
             routes: config.routes.clone(),

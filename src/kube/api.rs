@@ -30,6 +30,9 @@ pub enum ApiError {
         code: u16,
         message: String,
     },
+    /// The server answers, but what it holds must be left alone for now.
+    #[error("{0}")]
+    NotReady(String),
     /// Something that the cluster's administrator has to install or grant.
     #[error("{problem}; {remedy}")]
     Setup {

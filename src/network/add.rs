@@ -13,7 +13,7 @@ use crate::config::{InvokedAs, no_ranges};
 use crate::evidence::Obstacle;
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope, StoreError};
-use crate::supply::{self, Claimed, ClusterSession, Network, Resolution};
+use crate::supply::{self, Applicant, Claimed, ClusterSession, Network, Resolution};
 
 pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
     let (log, is_kubernetes_pod) = (network.state.log, !request.pod.uid.is_empty());
@@ -31,7 +31,18 @@ pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
         tried: Tried::default(),
         unanswered: None,
     };
-    let result = add.run();
+    let mut result = add.run();
+    if matches!(result, Err(Error::Refused(_))) && add.session.refresh_before_refusing() {
+        add.tried = Tried::default();
+        result = add.run();
+    }
+    let leased = result.iter().flatten();
+    let leased = leased.map(|grant| Address::from(grant.address.addr()));
+    if let Err(error) = add.session.free_unused(&leased.collect()) {
+        log.warn(format_args!(
+            "an unused address is left for `block-ipam gc`: {error}"
+        ));
+    }
     if let Err(full @ Error::Refused(Refusal::Full { .. })) = &result
         && let Err(error) = add.session.report_exhaustion(&full.to_string())
     {
@@ -53,7 +64,10 @@ struct Add<'a> {
 enum Progress {
     Done(Vec<Grant>),
     NeedsRefresh(Duration),
-    NeedsBlock(Box<BlockRequest>),
+    NeedsBlock {
+        request: Box<BlockRequest>,
+        may_succeed: bool,
+    },
 }
 
 impl Add<'_> {
@@ -66,7 +80,10 @@ impl Add<'_> {
             match state.transact(scope, Mode::Write, |records| self.under_lock(records)) {
                 Ok(Progress::Done(grants)) => return Ok(grants),
                 Ok(Progress::NeedsRefresh(patience)) => self.session.refresh_due(patience)?,
-                Ok(Progress::NeedsBlock(request)) => self.claim(&request)?,
+                Ok(Progress::NeedsBlock {
+                    request,
+                    may_succeed,
+                }) => self.claim(&request, may_succeed)?,
                 Err(full @ Error::Refused(Refusal::Full { .. })) => {
                     return Err(self.unanswered.take().map_or(full, Error::from));
                 }
@@ -102,7 +119,17 @@ impl Add<'_> {
         lease::renew(&mut records.tx, &resolved, request)?;
         let addresses = match self.choose(records, &resolved, &demands)? {
             Ok(addresses) => addresses,
-            Err(block) => return Ok(Progress::NeedsBlock(block)),
+            Err(request) => {
+                let contested = request
+                    .containing
+                    .filter(|_| resolved.policy().shares_blocks);
+                let user = contested.map(|it| records.judge.user_of(it)).transpose()?;
+                let may_succeed = matches!(user, Some(None));
+                return Ok(Progress::NeedsBlock {
+                    request,
+                    may_succeed,
+                });
+            }
         };
         if let Some(path) = request.sandbox.vanished() {
             return Err(Error::NetnsVanished(path.to_owned()));
@@ -169,9 +196,14 @@ impl Add<'_> {
         Ok(true)
     }
 
-    fn claim(&mut self, request: &BlockRequest) -> Result<()> {
+    fn claim(&mut self, request: &BlockRequest, may_succeed: bool) -> Result<()> {
         use supply::Error::{Ledger, Store};
-        match (self.session.claim(request), request.containing) {
+        let applicant = Applicant {
+            attachment: &self.request.attachment,
+            pod: &self.request.pod,
+            may_succeed,
+        };
+        match (self.session.claim(request, &applicant), request.containing) {
             (Ok(Claimed::Granted), Some(address)) => self.tried.granted.push(address),
             (Ok(Claimed::Denied(why)), Some(address)) => {
                 return Err(Refusal::Unavailable { address, why }.into());

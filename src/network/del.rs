@@ -6,13 +6,19 @@ use crate::allocate::{Attachment, Block, BlockId};
 use crate::config::{Config, Layout, Locator};
 use crate::evidence::Caller;
 use crate::recovery::State;
-use crate::store::{Log, Mode, Scope, Transaction};
-use crate::supply::{BRIEFLY, Network};
+use crate::store::{Entry, Log, Mode, Scope, Transaction};
+use crate::supply::{BRIEFLY, ClusterSession, Network, PATIENTLY};
 
-/// `config`, if it is usable, lets an emptied block go back.
+/// `config`, if it is usable, lets addresses and emptied blocks go back to the ledger.
 pub fn del(locator: &Locator, config: Option<&Config>, log: &Log, by: &Attachment) -> Result<()> {
     let state = State::new(locator, config, log, Caller::Runtime);
+    let open = || Network::open(config?, log, Caller::Runtime).ok();
+    let beside_calico = config.is_some_and(|config| config.stands_in_for_calico_ipam);
+    let shared = beside_calico.then(open).flatten();
     if !state.store.has_state()? {
+        if let Some(network) = shared {
+            free_in_ledger(&network, by);
+        }
         return Ok(());
     }
     let mut tx =
@@ -26,7 +32,6 @@ pub fn del(locator: &Locator, config: Option<&Config>, log: &Log, by: &Attachmen
     }
     tx.stamp_lease_files();
 
-    let open = || Network::open(config?, log, Caller::Runtime).ok();
     if let Some(block) = tx.blocks().iter().find(|block| block.damaged) {
         let cidr = block.id.cidr;
         let resolve = |network: Network| Some(network.resolve_offline(tx.now())?.layout);
@@ -38,6 +43,13 @@ pub fn del(locator: &Locator, config: Option<&Config>, log: &Log, by: &Attachmen
         ));
     }
 
+    if let Some(network) = shared.filter(|network| !are_all_marked(network, &own)) {
+        drop(tx);
+        if free_in_ledger(&network, by) {
+            network.return_spares(state.begin(Scope::Room, Mode::Write)?, BRIEFLY);
+        }
+        return Ok(());
+    }
     // Until the first ADD of a boot, an empty block's records tell which leases the reboot ended.
     let has_healed = || state.store.last_look().ok().flatten();
     if tx.blocks().iter().any(Block::is_empty)
@@ -47,6 +59,24 @@ pub fn del(locator: &Locator, config: Option<&Config>, log: &Log, by: &Attachmen
         network.return_spares(tx, BRIEFLY);
     }
     Ok(())
+}
+
+/// Whether the attachment is known to have had only marked addresses, which stay the node's.
+fn are_all_marked(network: &Network, own: &[Entry]) -> bool {
+    let marked = network.cache().map(|it| it.leasable()).unwrap_or_default();
+    !own.is_empty() && own.iter().all(|entry| marked.contains(entry.address))
+}
+
+/// A failure must not keep the pod from ending: `gc` frees our allocations, and Calico's controller
+/// those of calico-ipam.
+fn free_in_ledger(network: &Network, by: &Attachment) -> bool {
+    let result = ClusterSession::new(network, None).free(by, PATIENTLY);
+    if let Err(error) = &result {
+        let warning =
+            format_args!("any address of {by} in Calico's records is left there: {error}");
+        network.state.log.warn(warning);
+    }
+    result.is_ok()
 }
 
 /// Whether a block that cannot be read may have a lease of the attachment whose records were

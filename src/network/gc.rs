@@ -81,7 +81,7 @@ pub fn gc(network: &Network, mode: Mode) -> Result<Changes> {
     })?;
     if has_ledger
         && mode == Mode::Write
-        && let Err(error) = ClusterSession::new(network, None).refresh_now()
+        && let Err(error) = ClusterSession::new(network, None).refresh_now(PATIENTLY)
     {
         let warning = format_args!("spare blocks could not be returned: {error}");
         network.state.log.warn(warning);

@@ -11,7 +11,7 @@ use crate::allocate::{Block, ClaimState, Origin};
 use crate::evidence::Caller;
 use crate::store::{Log, Mode, Scope};
 use crate::supply::kubernetes::BlockClaim;
-use crate::supply::{ClusterSession, Network, Result};
+use crate::supply::{ClusterSession, Network, PATIENTLY, Result};
 
 /// For a block that could not be claimed again, such as one that another node has.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -59,6 +59,6 @@ impl ClaimKeeper {
             return Ok(());
         }
         self.tried.insert(name, (amiss, Instant::now()));
-        ClusterSession::new(&network, None).refresh_now()
+        ClusterSession::new(&network, None).refresh_now(PATIENTLY)
     }
 }

@@ -14,27 +14,48 @@ const FRESH_FOR: Duration = Duration::from_secs(30);
 const USABLE_FOR: Duration = Duration::from_secs(3600);
 /// How long a silent API server, or a full pool, is not asked again.
 const LEFT_ALONE_FOR: Duration = Duration::from_secs(5);
+const NAMESPACES_KEPT: usize = 256;
 
 /// The pools that a ledger dictates.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Offer {
     pub pools: Vec<(IpNet, PoolOptions)>,
-    /// The namespaces for which the pools' `namespaces` have been worked out, if any pool has them.
-    pub namespaces: Option<Vec<String>>,
+    /// The pools that are not open to every namespace, each with its selector.
+    #[serde(default)]
+    pub selectors: Vec<(IpNet, String)>,
+    /// Pools that are disabled but for a pod that names its address.
+    #[serde(default)]
+    pub by_address_only: Vec<IpNet>,
+    /// Whether a node may have addresses in other nodes' blocks.
+    #[serde(default)]
+    pub lends: bool,
 }
 
 impl Offer {
-    /// As in calico-ipam, a pod that names its pool or address is not bound by the pool's choice of
-    /// namespaces, and may have an address that the ledger keeps back: that is what it is kept for.
-    pub fn open_to(&mut self, selection: &PoolSelection, requested: &AddressSet) {
+    /// Fits it to one pod, to whose namespace some pools are `closed`. As in calico-ipam, that does
+    /// not bind a pod that names its pool or address, and such a pod may have an address that the
+    /// ledger keeps back: that is what it is kept for.
+    pub fn open_to(&mut self, selection: &PoolSelection, requested: &AddressSet, closed: &[IpNet]) {
         for (cidr, options) in &mut self.pools {
+            if requested.overlaps(*cidr) && self.by_address_only.contains(cidr) {
+                options.disabled = false;
+            }
             let mut named = selection.of(Family::of(*cidr)).pools.iter();
             if requested.overlaps(*cidr) || named.any(|word| options.is_called(*cidr, word)) {
-                options.namespaces = None;
                 options.exclude = options.exclude.minus(requested).into();
+            } else if closed.contains(cidr) {
+                options.namespaces = Some([].into());
             }
         }
     }
+}
+
+/// What the selectors of the offer make of one namespace.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admission {
+    pub namespace: String,
+    pub asked: Moment,
+    pub closed: Vec<IpNet>,
 }
 
 /// Only a cache: one that cannot be read, in this release or another, is asked for again.
@@ -51,6 +72,9 @@ pub struct ClusterCache {
     pub claiming: bool,
     pub pod_cidrs: Vec<IpNet>,
     pub offer: Option<Offer>,
+    /// The latest first.
+    #[serde(default)]
+    pub admissions: Vec<Admission>,
     pub claims: Vec<Claim>,
     /// Pools in which the ledger had no block for us, and why.
     pub full: Vec<(IpNet, Moment, String)>,
@@ -77,6 +101,7 @@ impl ClusterCache {
             claiming: false,
             pod_cidrs: Vec::new(),
             offer: None,
+            admissions: Vec::new(),
             claims: Vec::new(),
             full: Vec::new(),
             from_pod_cidr: FromPodCidr::default(),
@@ -91,6 +116,7 @@ impl ClusterCache {
         ClusterView {
             claims: self.claims.clone(),
             exhausted: self.full.iter().filter_map(recent).collect(),
+            allocated: AddressSet::default(),
             pinned: self.from_pod_cidr.pinned.clone(),
             last_resort: self.from_pod_cidr.last_resort.clone(),
         }
@@ -109,19 +135,35 @@ impl ClusterCache {
             .is_some_and(|at| at.is_within(LEFT_ALONE_FOR, now))
     }
 
-    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
-        self.offer
-            .iter()
-            .flat_map(|offer| offer.namespaces.iter().flatten())
+    pub fn selectors(&self) -> &[(IpNet, String)] {
+        self.offer.as_ref().map_or(&[], |offer| &offer.selectors)
     }
 
-    pub fn knows_namespace(&self, namespace: Option<&str>) -> bool {
-        let known = self
-            .offer
-            .as_ref()
-            .and_then(|offer| offer.namespaces.as_ref());
-        known
-            .zip(namespace)
-            .is_none_or(|(known, asked)| known.iter().any(|name| name == asked))
+    /// The pools that are closed to `namespace`, if that is known well enough to go by.
+    pub fn closed_to(&self, namespace: &str, now: Moment) -> Option<Vec<IpNet>> {
+        self.closed_within(USABLE_FOR, namespace, now)
+    }
+
+    pub fn is_fresh_on(&self, namespace: &str, now: Moment) -> bool {
+        self.closed_within(FRESH_FOR, namespace, now).is_some()
+    }
+
+    fn closed_within(&self, age: Duration, namespace: &str, now: Moment) -> Option<Vec<IpNet>> {
+        if self.selectors().is_empty() {
+            return Some(Vec::new());
+        }
+        let mut recent = (self.admissions.iter()).filter(|it| it.asked.is_within(age, now));
+        let found = recent.find(|it| it.namespace == namespace)?;
+        Some(found.closed.clone())
+    }
+
+    pub fn admit(&mut self, admission: Admission) {
+        (self.admissions).retain(|it| it.namespace != admission.namespace);
+        self.admissions.insert(0, admission);
+        self.admissions.truncate(NAMESPACES_KEPT);
+    }
+
+    pub fn leasable(&self) -> AddressSet {
+        (self.claims.iter().flat_map(|it| it.leasable.spans())).collect()
     }
 }

@@ -7,8 +7,10 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::cache::Offer;
-use crate::address::AddressSet;
-use crate::allocate::{BlockRequest, Claim, ClaimRef, Origin, OwnClaim};
+use crate::address::{Address, AddressSet};
+use crate::allocate::{
+    Attachment, Block, BlockRequest, Claim, ClaimRef, Lease, Origin, OwnClaim, Pod, Share,
+};
 use crate::kube::ApiError;
 
 /// What callers need to know of a failure. The API's own codes end here.
@@ -37,7 +39,7 @@ impl From<ApiError> for LedgerError {
         match error {
             ApiError::Refused { code: 409, .. } => LedgerError::Conflict(message),
             ApiError::Refused { .. } => LedgerError::Refused(message),
-            ApiError::NoAnswer(_) => LedgerError::Unavailable(message),
+            ApiError::NoAnswer(_) | ApiError::NotReady(_) => LedgerError::Unavailable(message),
             ApiError::Setup { missing: true, .. } => LedgerError::NotInstalled(message),
             ApiError::Setup { .. } | ApiError::Access(_) => LedgerError::Misconfigured(message),
         }
@@ -48,14 +50,47 @@ pub type LedgerResult<T> = Result<T, LedgerError>;
 
 pub enum Outcome {
     Granted(Claim),
+    /// One address of the claim is for the applicant, and for nobody after it.
+    Allocated(Claim, Address),
     /// Why not, as a clause: "node \"n2\" has claimed it".
     Denied(String),
 }
 
+/// Whom an ADD wants addresses for.
+pub struct Applicant<'a> {
+    pub attachment: &'a Attachment,
+    pub pod: &'a Pod,
+    /// Nothing on the host uses the requested address, so a record of it that names an earlier
+    /// sandbox of the same pod is left over.
+    pub may_succeed: bool,
+}
+
+/// What a node has in one of its block files.
+pub struct Holding {
+    pub cidr: IpNet,
+    pub held: AddressSet,
+    /// Where blocks are shared: those of `held` that something is known to use.
+    pub used: Vec<(Address, Lease)>,
+    /// Where blocks are shared: what is to be marked. The node leases nothing else meanwhile.
+    pub keep: AddressSet,
+}
+
+/// Whether the node's files may be taken to name every block that it has addresses in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Files {
+    Complete,
+    Doubtful,
+}
+
 pub trait Ledger {
-    /// The pools, if it is the ledger that decides them, as they apply to `namespaces`.
-    fn offer(&self, _namespaces: &[String]) -> LedgerResult<Option<Offer>> {
+    /// The pools, if it is the ledger that decides them.
+    fn offer(&self) -> LedgerResult<Option<Offer>> {
         Ok(None)
+    }
+
+    /// The pools of `offer` that do not select `namespace`, which is empty for a call with none.
+    fn closed_to(&self, _namespace: &str, _offer: &Offer) -> LedgerResult<Vec<IpNet>> {
+        Ok(Vec::new())
     }
 
     /// The Node's podCIDRs, if pods that got addresses from them are unknown to the ledger.
@@ -63,16 +98,26 @@ pub trait Ledger {
         Ok(Vec::new())
     }
 
-    /// This node's claims. `known` are the UIDs in its block files.
-    fn own_claims(&self, known: &[&str]) -> LedgerResult<Vec<OwnClaim>>;
+    /// This node's claims. It has files for `blocks`.
+    fn own_claims(&self, blocks: &[Block], files: Files) -> LedgerResult<Vec<OwnClaim>>;
 
     /// More addresses for this node. A new claim records its `origin`.
-    fn claim(&self, request: &BlockRequest, origin: Origin) -> LedgerResult<Outcome>;
+    fn claim(
+        &self,
+        request: &BlockRequest,
+        by: &Applicant,
+        origin: Origin,
+    ) -> LedgerResult<Outcome>;
 
-    /// Makes sure of a block that the node has a file for, in which it holds `leased`: takes up its
-    /// own claim again, or makes a new one. Either way the claim's version changes, which voids any
-    /// delete still on its way. It must follow [`Ledger::own_claims`].
-    fn confirm(&self, block: IpNet, leased: &AddressSet, origin: Origin) -> LedgerResult<Outcome>;
+    /// Makes sure of a block that the node has a file for: takes up its own claim again, or makes a
+    /// new one. Either way the claim's version changes, which voids any delete still on its way. It
+    /// must follow [`Ledger::own_claims`].
+    fn confirm(&self, holding: &Holding, origin: Origin) -> LedgerResult<Outcome>;
+
+    /// Frees what was allocated to one attachment, by whichever plugin, and returns it.
+    fn free(&self, _attachment: &Attachment) -> LedgerResult<AddressSet> {
+        Ok(AddressSet::default())
+    }
 
     /// Fails with a conflict if the claim has changed since `claim` was recorded.
     fn give_back(&self, block: IpNet, claim: &ClaimRef) -> LedgerResult<()>;
@@ -85,12 +130,14 @@ pub trait Ledger {
 }
 
 /// Any node's claim, for operators.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Listed {
     pub cidr: IpNet,
     pub node: String,
     /// What is wrong with it, if anything.
     pub problem: Option<String>,
+    /// Present if others allocate in the block too.
+    pub share: Option<Share>,
 }
 
 /// What `gc --nodes` did about one claim.

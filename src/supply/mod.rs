@@ -5,7 +5,7 @@
 //! | `ranges` | nothing: the whole range is the node's |
 //! | `file` | creating its file, under the network's lock |
 //! | `kubernetes` | creating a `BlockClaim` |
-//! | `calico` | marking addresses in an `IPAMBlock` |
+//! | `calico` | marking or allocating addresses in an `IPAMBlock` |
 //!
 //! The last two are [`Ledger`]s, which a call uses through a [`ClusterSession`]. Between sessions,
 //! calls go by the [`ClusterCache`].
@@ -23,7 +23,10 @@ mod spares;
 use std::rc::Rc;
 
 pub use cache::{ClusterCache, Offer};
-pub use ledger::{Action, Collected, Ledger, LedgerError, LedgerResult, Listed, Outcome};
+pub use ledger::{
+    Action, Applicant, Collected, Files, Holding, Ledger, LedgerError, LedgerResult, Listed,
+    Outcome,
+};
 pub use network::Network;
 pub use session::{BRIEFLY, Claimed, ClusterSession, PATIENTLY, Resolution};
 
@@ -45,6 +48,11 @@ pub trait BlockSource: Supply {
     /// How it reaches the cluster, if it needs to.
     fn access(&self) -> Option<&Access> {
         None
+    }
+
+    /// Tells its records from others that the same credentials reach.
+    fn records_name(&self) -> String {
+        self.header_name().to_owned()
     }
 
     fn ledger<'a>(&'a self, _api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
@@ -97,7 +105,9 @@ fn open<'a>(config: &'a Config, node: &str) -> Result<Box<dyn BlockSource + 'a>>
             access,
             address_space.as_deref(),
         )?),
-        Source::Calico { access } => Box::new(calico::Source::new(config, node, access)),
+        Source::Calico { access, group } => {
+            Box::new(calico::Source::new(config, node, access, *group))
+        }
     })
 }
 

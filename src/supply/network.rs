@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{BlockSource, ClusterCache, Ledger, LedgerResult, Result};
-use crate::allocate::{Block, ClaimState, Moment, OwnClaim, ResolvedNetwork};
+use super::{BlockSource, ClusterCache, Files, Ledger, LedgerResult, Result};
+use crate::allocate::{Block, Claim, Moment, OwnClaim, ResolvedNetwork};
 use crate::config::{Access, Config};
 use crate::evidence::Caller;
 use crate::host;
@@ -103,13 +103,13 @@ impl<'a> Network<'a> {
         self.resolve(cache.as_ref(), now).ok()
     }
 
-    /// Asks the cluster, and changes nothing. The cache has only the claims that are confirmed and
-    /// back one of `blocks`; the list has them all.
+    /// Asks the cluster, and changes nothing. The cache has only the usable claims; the list has
+    /// them all.
     pub fn ask_cluster(
         &self,
         ledger: Option<&dyn Ledger>,
         blocks: &[Block],
-        namespaces: &[String],
+        files: Files,
         now: Moment,
     ) -> LedgerResult<(ClusterCache, Vec<OwnClaim>)> {
         let key = self.cluster.as_ref().map(|it| it.cache_key.clone());
@@ -120,22 +120,18 @@ impl<'a> Network<'a> {
             cache.pod_cidrs = node.map(|node| node.pod_cidrs()).unwrap_or_default();
             return Ok((cache, Vec::new()));
         };
-        let uids = blocks
-            .iter()
-            .filter_map(|block| match block.claim_state()? {
-                ClaimState::Claimed(claim) | ClaimState::Returning(claim) => {
-                    Some(claim.uid.as_str())
-                }
-                ClaimState::Local => None,
-            });
-        cache.offer = ledger.offer(namespaces)?;
-        let listed = ledger.own_claims(&Vec::from_iter(uids))?;
-        let is_usable =
-            |own: &&OwnClaim| own.confirmed && blocks.iter().any(|it| own.claim.backs(it));
-        let usable = listed.iter().filter(is_usable);
-        cache.claims = usable.map(|own| own.claim.clone()).collect();
+        cache.offer = ledger.offer()?;
+        let listed = ledger.own_claims(blocks, files)?;
+        cache.claims = usable_claims(&listed, blocks);
         Ok((cache, listed))
     }
+}
+
+/// The claims that are confirmed and back one of `blocks`.
+pub(super) fn usable_claims(listed: &[OwnClaim], blocks: &[Block]) -> Vec<Claim> {
+    let is_usable = |own: &&OwnClaim| own.confirmed && blocks.iter().any(|it| own.claim.backs(it));
+    let usable = listed.iter().filter(is_usable);
+    usable.map(|own| own.claim.clone()).collect()
 }
 
 impl Cluster {
@@ -143,7 +139,7 @@ impl Cluster {
         let kubeconfig = access.kubeconfig.clone().unwrap_or_default();
         Cluster {
             api: Api::new(access),
-            cache_key: format!("{} {}", source.header_name(), kubeconfig.display()),
+            cache_key: format!("{} {}", source.records_name(), kubeconfig.display()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The way back to the ledger for emptied blocks.
+//! The way back to the ledger for emptied blocks, and for the addresses of ended leases.
 
 use std::time::Duration;
 
@@ -26,6 +26,9 @@ impl Network<'_> {
         let has_claim = |block| matches!(resolved.ownership(block), Ownership::ByClaim(_));
         let returned = if !resolved.policy().claims_in_cluster {
             self.remove_spares(&mut tx, &resolved)
+        } else if !resolved.owed(tx.blocks()).is_empty() {
+            drop(tx);
+            ClusterSession::new(self, None).refresh_now(patience)
         } else if spare_blocks(&resolved, tx.blocks(), tx.now())
             .iter()
             .any(has_claim)

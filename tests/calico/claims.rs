@@ -5,13 +5,24 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::site::{API, Site, USER, assert_in, assert_says};
+use crate::schemas::USER;
+use crate::site::{Site, assert_in, assert_says};
 use crate::support::Running;
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
-fn a_new_block_is_fully_marked_pinned_and_confirmed() {
-    let site = Site::with_pool("10.60.0.0/29", 29);
+fn a_new_block_is_marked_but_for_its_headroom_pinned_and_confirmed() {
+    let site = Site::with_pool("10.60.0.0/22", 29);
+    let rest = [
+        "10.60.0.8/29",
+        "10.60.0.16/28",
+        "10.60.0.32/27",
+        "10.60.0.64/26",
+        "10.60.0.128/25",
+        "10.60.1.0/24",
+        "10.60.2.0/23",
+    ];
+    site.put("IPReservation", "rest", json!({"reservedCIDRs": rest}));
     let result = site.node("n1").add("a").ok().json();
     assert_eq!(
         result["ips"],
@@ -19,7 +30,7 @@ fn a_new_block_is_fully_marked_pinned_and_confirmed() {
     );
     assert_eq!(result["routes"], json!([{"dst": "10.60.0.1/32"}]));
 
-    assert_eq!(site.picture("10.60.0.0/29"), "mPmmmmmm");
+    assert_eq!(site.picture("10.60.0.0/29"), ".Pmmmm..");
     let block = site.block("10.60.0.0/29");
     assert_eq!(block["affinity"], "host:n1");
     for attribute in block["attributes"].as_array().unwrap() {
@@ -29,7 +40,7 @@ fn a_new_block_is_fully_marked_pinned_and_confirmed() {
             (&json!("n1"), &Value::Null, &Value::Null)
         );
     }
-    let affinity = site.get(&format!("{API}/blockaffinities/n1-10-60-0-0-29"));
+    let affinity = site.get(&site.path("blockaffinities/n1-10-60-0-0-29"));
     assert_eq!(affinity["spec"]["state"], "confirmed");
     // The hash is the one that calico-ipam writes for this name.
     assert_eq!(
@@ -49,18 +60,12 @@ fn pods_within_a_block_need_no_api_server() {
     let site = Site::with_pool("10.60.0.0/16", 26);
     let node = site.node("n1");
     node.add("first").ok();
-    let writes = || {
-        site.requests_by(USER)
-            .iter()
-            .filter(|it| it["verb"] != "get" && it["verb"] != "list")
-            .count()
-    };
-    let before = writes();
+    let before = site.requests();
     for pod in ["a", "b", "c"] {
         node.add(pod).ok();
         node.del(pod);
     }
-    assert_eq!(writes(), before);
+    assert_eq!(site.requests(), before);
     site.run(&["api", "freeze"]);
     let unanswered = node.add("d");
     site.run(&["api", "thaw"]);
@@ -123,55 +128,47 @@ fn requested_addresses_come_one_call_for_each_family() {
     assert_eq!(node.ask("a", "10.60.7.12").addresses(), ["10.60.7.12/32"]);
     assert_eq!(node.ask("a", "fd60::99").addresses(), ["fd60::99/128"]);
     assert_eq!(node.add("a").addresses(), ["10.60.7.12/32", "fd60::99/128"]);
-    assert_eq!(site.picture("10.60.7.8/29"), "mmmmPmmm");
+    assert_eq!(site.picture("10.60.7.8/29"), "....a...");
+
+    let handle = site.get(&site.path("ipamhandles/k8s-pod-network.a"));
+    assert_eq!(
+        handle["spec"]["block"],
+        json!({"10.60.7.8/29": 1, "fd60::80/122": 1})
+    );
 
     node.ask("b", "10.60.7.12").refused(101);
-    assert_says(
-        &site.node("n2").ask("b", "10.60.7.13").refused(101),
-        "\"n1\"",
-    );
+    let refusal = site.node("n2").ask("b", "10.60.7.12").refused(101);
+    assert_says(&refusal, "pod \"default/a\" on node \"n1\"");
     site.calico_block("n1", "10.60.9.0/29", ".c......");
     assert_says(&node.ask("b", "10.60.9.1").refused(101), "default/old-1");
 }
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
-fn racing_nodes_share_out_a_pool_and_never_borrow() {
+fn racing_nodes_fill_a_pool_to_its_last_address() {
     let site = Site::with_pool("10.60.0.0/27", 30);
     let nodes = ["n1", "n2", "n3", "n4"].map(|name| site.node(name));
-    let pods = nodes
-        .iter()
-        .flat_map(|node| (0..10).map(|pod| node.call("ADD", &format!("p{pod}")).hold()));
+    let pods = nodes.iter().flat_map(|node| {
+        (0..10).map(move |pod| node.call("ADD", &format!("p{pod}-{}", node.name())).hold())
+    });
     let mut calls: Vec<Running> = pods.collect();
     calls.iter_mut().for_each(Running::go);
     let replies: Vec<_> = calls.into_iter().map(Running::wait).collect();
-    let mut addresses = BTreeSet::new();
-    for (replies, node) in replies.chunks(10).zip(["n1", "n2", "n3", "n4"]) {
-        let blocks: Vec<ipnet::IpNet> = site
-            .blocks(Some(node))
-            .iter()
-            .map(|it| it.parse().unwrap())
-            .collect();
-        for reply in replies {
-            if !reply.success() {
-                assert_says(&reply.refused(100), "never borrowed");
-                continue;
-            }
-            assert!(
-                blocks.iter().any(|block| block.contains(&reply.ips()[0])),
-                "{reply:?}"
-            );
-            assert!(addresses.insert(reply.ip()), "{reply:?}");
-        }
+    let (served, refused): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply.success());
+    for reply in refused {
+        assert_says(&reply.refused(100), "Calico has allocated all the others");
     }
+    let addresses = BTreeSet::from_iter(served.iter().map(|reply| reply.ip()));
+    assert_eq!((served.len(), addresses.len()), (32, 32));
     assert_eq!(site.blocks(None).len(), 8);
     assert_eq!(site.all("blockaffinities").len(), 8);
+    assert_eq!(site.all("ipamhandles").len(), 32);
 }
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn two_networks_of_one_node_never_share_an_address() {
-    let site = Site::with_pool("10.60.0.0/24", 29);
+    let site = Site::with_pool("10.60.0.0/16", 29);
     let (one, mut other) = (site.node("n1"), site.node("n1"));
     other.network.config["name"] = json!("second");
     let taken = one.add("a").ip();
@@ -183,21 +180,41 @@ fn two_networks_of_one_node_never_share_an_address() {
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn a_spare_block_is_deleted_unless_calico_uses_it() {
-    let site = Site::with_pool("10.60.0.0/24", 29);
+    let site = Site::with_block("10.60.0.8/29");
+    site.calico_block("n1", "10.60.0.16/29", "c.......");
+    site.calico_block("n1", "10.60.0.24/29", "........");
     let node = site.node("n1");
-    site.calico_block("n1", "10.60.0.24/29", "c.......");
-    for (pod, address) in [
-        ("stays", "10.60.0.8"),
-        ("a", "10.60.0.17"),
-        ("b", "10.60.0.25"),
-    ] {
-        node.ask(pod, address).ok();
-    }
-    node.del("a");
-    node.del("b");
+    let pods = Vec::from_iter((0..17).map(|pod| format!("p{pod}")));
+    let addresses = Vec::from_iter(pods.iter().map(|pod| node.add(pod).ip()));
+    assert_eq!(node.network.block_files().len(), 3);
+    let others = pods
+        .iter()
+        .zip(addresses)
+        .filter(|(_, address)| address != "10.60.0.8");
+    others.for_each(|(pod, _)| node.del(pod));
     node.cli(&["gc"]).ok();
-    assert_eq!(site.blocks(None), ["10.60.0.24/29", "10.60.0.8/29"]);
-    assert_eq!(site.picture("10.60.0.24/29"), "c.......");
+    assert_eq!(site.blocks(None), ["10.60.0.16/29", "10.60.0.8/29"]);
+    assert_eq!(site.picture("10.60.0.16/29"), "c.......");
     assert_eq!(site.all("blockaffinities").len(), 2);
     assert_eq!(node.network.block_files().len(), 1);
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_tight_pool_is_marked_in_runs_and_idle_runs_go_back() {
+    let site = Site::with_pool("10.60.0.0/20", 26);
+    let node = site.node("n1");
+    let marks = || {
+        site.picture(&site.blocks(None)[0])
+            .matches(['m', 'P'])
+            .count()
+    };
+    let pods = Vec::from_iter((0..40).map(|pod| format!("p{pod}")));
+    node.add(&pods[0]).ok();
+    assert_eq!(marks(), 16);
+    pods.iter().for_each(|pod| _ = node.add(pod).ok());
+    assert_eq!(marks(), 48);
+    pods[1..].iter().for_each(|pod| node.del(pod));
+    node.cli(&["gc"]).ok();
+    assert_eq!(marks(), 17);
 }

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 
-use crate::site::{API, Site, assert_says};
+use crate::site::{Site, assert_says};
+use crate::support::alerts::{TICKING, assert_alerts};
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn show_has_calicos_pools_and_the_nodes_leases() {
-    let site = Site::with_pool("10.64.0.0/24", 29);
+    let site = Site::with_pool("10.64.0.0/16", 29);
     site.calico_block("n1", "10.64.0.8/29", "ccc.....");
     let node = site.node("n1");
     node.add("a").ok();
@@ -18,24 +19,41 @@ fn show_has_calicos_pools_and_the_nodes_leases() {
     let network = &shown["networks"][0];
     assert_eq!(
         (&network["pools"][0]["cidr"], &network["pools"][0]["used"]),
-        (&json!("10.64.0.0/24"), &json!(1))
+        (&json!("10.64.0.0/16"), &json!(1))
     );
     assert_eq!(network["leases"][0]["address"], "10.64.0.11");
     // The addresses of calico-ipam's pods are not this node's to lease.
     assert_eq!(
         (&network["blocks"][0]["used"], &network["blocks"][0]["free"]),
-        (&json!(1), &json!(4))
+        (&json!(1), &json!(2))
     );
+    let figures = json!({"marked": 3, "idleMarked": 2, "borrowed": 0, "unallocated": 65530, "borrowing": true});
+    assert_eq!(network["pools"][0]["shared"], figures);
+    site.calico_block("n2", "10.64.0.16/29", "c.......");
+    for (host, status) in [
+        (8, "elsewhere"),
+        (11, "held"),
+        (12, "free"),
+        (15, "free"),
+        (16, "elsewhere"),
+        (17, "free"),
+    ] {
+        assert_eq!(
+            node.shown(&["--ip", &format!("10.64.0.{host}")])["status"],
+            status,
+            "{host}"
+        );
+    }
 }
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn check_finds_a_lost_affinity_and_gc_mends_it() {
-    let site = Site::with_pool("10.64.0.0/29", 29);
+    let site = Site::with_block("10.64.0.0/29");
     let node = site.node("n1");
     node.add("a").ok();
     node.cli(&["check"]).ok();
-    site.delete(&format!("{API}/blockaffinities"));
+    site.delete(&site.path("blockaffinities"));
     let check = node.cli(&["check"]);
     assert_eq!(check.status, Some(1), "{check:#?}");
     assert_says(&check.stdout, "BlockAffinity");
@@ -46,7 +64,7 @@ fn check_finds_a_lost_affinity_and_gc_mends_it() {
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn check_finds_a_lease_whose_address_calico_gave_away() {
-    let site = Site::with_pool("10.64.0.0/29", 29);
+    let site = Site::with_block("10.64.0.0/29");
     let node = site.node("n1");
     node.add("a").ok();
     node.add("b").ok();
@@ -59,13 +77,16 @@ fn check_finds_a_lease_whose_address_calico_gave_away() {
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn gc_nodes_frees_a_deleted_nodes_blocks_after_the_grace() {
-    let site = Site::with_pool("10.64.0.0/24", 29);
+    let site = Site::with_block("10.64.0.8/29");
     let [stays, returns, goes] = ["n1", "n2", "n3"].map(|name| site.node(name));
+    site.calico_block("n2", "10.64.0.16/29", "........");
+    site.calico_block("n3", "10.64.0.24/29", "........");
+    for node in [&stays, &returns, &goes] {
+        node.add("a").ok();
+    }
     site.calico_block("n3", "10.64.0.32/29", "c.......");
-    stays.ask("a", "10.64.0.8").ok();
-    returns.ask("a", "10.64.0.16").ok();
-    goes.ask("a", "10.64.0.24").ok();
     goes.ask("b", "10.64.0.33").ok();
+    goes.ask("borrower", "10.64.0.15").ok();
     site.delete("/api/v1/nodes/n2");
     site.delete("/api/v1/nodes/n3");
 
@@ -85,8 +106,52 @@ fn gc_nodes_frees_a_deleted_nodes_blocks_after_the_grace() {
         site.blocks(None),
         ["10.64.0.16/29", "10.64.0.32/29", "10.64.0.8/29"]
     );
-    assert_eq!(site.picture("10.64.0.16/29"), "Pmmmmmmm");
+    assert_eq!(site.picture("10.64.0.16/29"), "Pmmmmm..");
+    assert_eq!(site.picture("10.64.0.8/29"), "Pmmmmm..");
+    assert_eq!(site.all("ipamhandles").len(), 1);
     assert_eq!(site.picture("10.64.0.32/29"), "c.......");
     assert_eq!(site.all("blockaffinities").len(), 3);
     stays.cli(&["check"]).ok();
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver and promtool"]
+fn metrics_count_idle_marks_and_alerts_go_by_what_calico_has_left() {
+    let site = Site::with_block("10.64.0.8/29");
+    site.pool(
+        "small",
+        json!({"cidr": "10.65.0.0/29", "blockSize": 29, "assignmentMode": "Manual"}),
+    );
+    site.calico_block("n2", "10.65.0.0/29", "cccccc..");
+    let node = site.node("n1");
+    let add_small = |pod| {
+        node.call("ADD", pod)
+            .ipam("ipv4_pools", json!(["small"]))
+            .run()
+    };
+    let metrics = || node.cli(&["metrics", "--cluster"]).ok().stdout.clone();
+    node.add("a").ok();
+    add_small("b").ok();
+    let text = metrics();
+    for (name, pool, value) in [
+        ("marked", "10.64.0.0/16", 6),
+        ("idle_marked", "10.64.0.0/16", 5),
+        ("unallocated", "10.64.0.0/16", 65530),
+        ("borrowed", "10.64.0.0/16", 0),
+        ("borrowed", "10.65.0.0/29", 1),
+        ("unallocated", "10.65.0.0/29", 1),
+    ] {
+        let labels = format!("network=\"k8s-pod-network\",pool=\"{pool}\"");
+        assert_says(
+            &text,
+            &format!("block_ipam_pool_{name}_addresses{{{labels}}} {value}\n"),
+        );
+    }
+    // The small pool is wholly claimed, which matters only where nodes cannot borrow.
+    assert_alerts(&text, TICKING, &[]);
+    add_small("c").ok();
+    assert_alerts(&metrics(), TICKING, &["PoolNearlyAllocated"]);
+    node.del("c");
+    site.limits(true, 0);
+    assert_alerts(&metrics(), TICKING, &["PoolNearlyClaimed"]);
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::site::assert_says;
 use crate::support::{EXE, Network, Reply};
 
-fn under_calico(ipam: Value) -> Network {
+pub fn under_calico(ipam: Value) -> Network {
     let mut network = Network::new(ipam);
     network.config["type"] = json!("calico");
     network.config["nodename"] = json!("n1");
@@ -22,18 +22,6 @@ fn calicos_flags_succeed_and_say_what_they_did() {
         concat!("block-ipam ", env!("CARGO_PKG_VERSION"), "\n")
     );
     assert_says(&run("-upgrade"), "nothing");
-}
-
-#[test]
-fn the_etcd_datastore_is_refused() {
-    for (key, value) in [
-        ("datastore_type", "etcdv3"),
-        ("etcd_endpoints", "http://127.0.0.1:1"),
-    ] {
-        let network = under_calico(json!({"type": "calico-ipam"}));
-        let reply = network.call("ADD", "a").key(key, json!(value)).run();
-        assert_says(&reply.refused(7), "etcd datastore is not supported");
-    }
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::site::{Node, Site, assert_in, assert_says};
+use crate::node::Node;
+use crate::site::{Site, assert_in, assert_says};
 use crate::support::Reply;
 
 /// Holds `add` to the table, on a node with known labels. `None`: the selector is refused.
@@ -52,8 +53,8 @@ pub fn check_selectors(add: impl Fn(&Node) -> Reply) {
             "chosen",
             json!({"cidr": "10.61.0.0/24", "nodeSelector": selector}),
         );
-        site.delete(&format!("{}/ipamblocks", crate::site::API));
-        site.delete(&format!("{}/blockaffinities", crate::site::API));
+        site.delete(&site.path("ipamblocks"));
+        site.delete(&site.path("blockaffinities"));
         let reply = add(&site.node("n1"));
         let selected = reply.success().then(|| reply.ip().starts_with("10.61.0."));
         assert_eq!(selected, expected, "{selector:?}: {reply:#?}");
@@ -123,6 +124,64 @@ fn only_open_pools_are_used_unasked_and_in_order_of_name() {
         assert_says(&from("f", pool).message(), pool);
     }
     assert_in(&node.add("f"), "10.61.4.0/24");
+    assert_eq!(node.ask("g", "10.61.1.9").ip(), "10.61.1.9");
+    node.ask("h", "10.61.0.9").refused(101);
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_pools_edges_come_last_or_on_request_unless_they_are_kept_back() {
+    let site = Site::with_pool("10.61.0.0/30", 30);
+    let mut node = site.node("n1");
+    let pods = ["a", "b", "c", "d"];
+    let addresses = pods.map(|pod| node.add(pod).ip().replace("10.61.0.", ""));
+    assert_eq!(addresses, ["1", "2", "0", "3"]);
+    node.cli(&["check"]).ok();
+    pods.iter().for_each(|pod| node.del(pod));
+    assert_eq!(node.ask("a", "10.61.0.3").ip(), "10.61.0.3");
+    node.del("a");
+
+    node.set("allocateReservedIPAddresses", json!(false));
+    node.ask("a", "10.61.0.3").refused(101);
+    assert_eq!(
+        pods.map(|pod| node.add(pod).success()),
+        [true, true, false, false]
+    );
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_new_namespace_costs_one_request_and_a_known_one_none() {
+    let site = Site::fresh();
+    site.pool(
+        "pool",
+        json!({"cidr": "10.61.0.0/16", "namespaceSelector": "!has(closed)"}),
+    );
+    let names = Vec::from_iter((0..20).map(|number| format!("team-{number}")));
+    names
+        .iter()
+        .for_each(|name| site.namespace(name, json!({})));
+    let node = site.node("n1");
+    node.add("first").ok();
+    let before = site.requests();
+    for round in ["a", "b"] {
+        names
+            .iter()
+            .for_each(|name| _ = node.add_in(name, &format!("{round}-{name}")).ok());
+        assert_eq!(site.requests() - before, names.len());
+    }
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn the_empty_block_of_a_pool_that_no_longer_selects_the_node_goes_back() {
+    let site = Site::with_block("10.61.0.8/29");
+    let node = site.node("n1");
+    node.add("a").ok();
+    node.del("a");
+    site.pool("pool", json!({"nodeSelector": "has(gpu)"}));
+    node.cli(&["gc"]).ok();
+    assert!(site.blocks(None).is_empty() && site.all("blockaffinities").is_empty());
 }
 
 #[test]
@@ -233,22 +292,30 @@ fn max_blocks_per_host_counts_calicos_blocks_too_and_is_20_unless_set() {
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn without_auto_allocation_a_node_uses_and_keeps_the_blocks_it_was_given() {
-    let site = Site::with_pool("10.61.0.0/24", 30);
+    let site = Site::with_pool("10.61.0.0/16", 29);
     site.limits(false, 0);
     let node = site.node("n1");
     assert_says(&node.add("a").refused(100), "autoAllocateBlocks");
-    site.calico_block("n1", "10.61.0.4/30", "....");
-    site.calico_block("n1", "10.61.0.8/30", "....");
-    node.expire();
-    let pods = ["a", "b", "c", "d", "e"];
-    for pod in pods {
-        assert_in(&node.add(pod), "10.61.0.0/28");
+    let blocks = ["10.61.0.16/29", "10.61.0.24/29"];
+    blocks
+        .iter()
+        .for_each(|block| site.calico_block("n1", block, "........"));
+    let pods = Vec::from_iter((0..16).map(|pod| format!("p{pod}")));
+    for pod in &pods {
+        assert_in(&node.add(pod), "10.61.0.16/28");
     }
+    assert_says(&node.add("a").refused(100), "autoAllocateBlocks");
     pods.iter().for_each(|pod| node.del(pod));
     node.cli(&["gc"]).ok();
-    assert_eq!(site.blocks(Some("n1")).len(), 2);
-    let pictures = ["10.61.0.4/30", "10.61.0.8/30"].map(|block| site.picture(block));
-    assert_eq!(pictures, ["....", "Pmmm"]);
+    assert_eq!(site.blocks(Some("n1")), blocks);
+    assert_eq!(
+        blocks
+            .map(|it| site.picture(it))
+            .iter()
+            .filter(|it| *it == "........")
+            .count(),
+        1
+    );
 }
 
 #[test]

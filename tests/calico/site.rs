@@ -1,37 +1,28 @@
-//! A cluster with Calico's resources, and nodes that call the plugin as Calico would.
+//! A cluster with Calico's resources.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::net::IpAddr;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
-use std::{env, fs};
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, text};
-use crate::support::{self, Call, Network, Reply};
+use crate::node::{Node, Plugin};
+use crate::schemas::{Group, KINDS, USER, prepared};
+use crate::support::{Network, Reply};
 
-pub const API: &str = "/apis/crd.projectcalico.org/v1";
-pub const USER: &str = "calico-cni-plugin";
 pub const NETWORK: &str = "k8s-pod-network";
-
-const KINDS: [(&str, &str); 6] = [
-    ("IPAMBlock", "ipamblocks"),
-    ("BlockAffinity", "blockaffinities"),
-    ("IPAMHandle", "ipamhandles"),
-    ("IPAMConfig", "ipamconfigs"),
-    ("IPPool", "ippools"),
-    ("IPReservation", "ipreservations"),
-];
 
 /// Pools and limits hold for a whole cluster, so tests take turns.
 static TURN: Mutex<()> = Mutex::new(());
-static SHARED: LazyLock<Cluster> = LazyLock::new(|| prepared(Cluster::up(0, &[])));
+static SHARED: LazyLock<Cluster> = LazyLock::new(|| prepared(Cluster::up(0, &[]), Group::chosen()));
 
 pub struct Site<'a> {
     cluster: &'a Cluster,
+    pub group: Group,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -43,83 +34,12 @@ impl Deref for Site<'_> {
     }
 }
 
-/// Installs the schemas, and a user who may do just what Calico's CNI plugin may.
-pub fn prepared(cluster: Cluster) -> Cluster {
-    let folder = |key| {
-        env::var_os(key)
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-    };
-    let programs = folder("CALICO_BIN").map(|bin| bin.join("crds"));
-    let apply = |folder: &PathBuf| {
-        cluster.kubectl(&[
-            "apply",
-            "--server-side",
-            "--force-conflicts",
-            "-f",
-            text(folder),
-        ]);
-    };
-    // Calico's programs need more kinds than `CALICO_CRDS` may have, so that is laid over theirs.
-    let folders: Vec<PathBuf> = programs.into_iter().chain(folder("CALICO_CRDS")).collect();
-    folders.iter().for_each(apply);
-    if folders.is_empty() {
-        cluster.apply(
-            &KINDS
-                .map(|(kind, plural)| open_schema(kind, plural).to_string())
-                .concat(),
-        );
-    }
-    cluster.kubectl(&[
-        "wait",
-        "--for=condition=Established",
-        "--timeout=120s",
-        "crd",
-        "--all",
-    ]);
-
-    let mut resources = KINDS.map(|(_, plural)| plural).to_vec();
-    resources.push("clusterinformations");
-    let rbac = "/apis/rbac.authorization.k8s.io/v1";
-    let role = json!({"metadata": {"name": USER}, "rules": [
-        {"apiGroups": [""], "resources": ["pods", "nodes", "namespaces"], "verbs": ["get"]},
-        {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
-        {"apiGroups": ["crd.projectcalico.org"], "resources": resources,
-         "verbs": ["get", "list", "create", "update", "delete"]},
-    ]});
-    cluster.request("POST", &format!("{rbac}/clusterroles"), &role);
-    let binding = json!({
-        "metadata": {"name": USER},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": USER},
-        "subjects": [{"kind": "User", "name": USER}],
-    });
-    cluster.request("POST", &format!("{rbac}/clusterrolebindings"), &binding);
-    cluster.user(USER, &format!("/CN={USER}"));
-    cluster
-}
-
-fn open_schema(kind: &str, plural: &str) -> Value {
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.crd.projectcalico.org")},
-        "spec": {
-            "group": "crd.projectcalico.org",
-            "scope": "Cluster",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {
-                "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
-            }}],
-        },
-    })
-}
-
 impl<'a> Site<'a> {
     /// The shared cluster, emptied of what the last test left.
     pub fn fresh() -> Site<'static> {
         let site = Site::of(&SHARED);
-        for (_, plural) in KINDS {
-            site.delete(&format!("{API}/{plural}"));
+        for kind in KINDS {
+            site.delete(&site.path(&site.group.names(kind).1));
         }
         site.delete("/api/v1/namespaces/default/pods?gracePeriodSeconds=0");
         site.delete("/api/v1/nodes");
@@ -133,23 +53,47 @@ impl<'a> Site<'a> {
         site
     }
 
+    /// With a roomy pool around `block`, which is n1's and empty, so that n1 marks it first.
+    pub fn with_block(block: &str) -> Site<'static> {
+        let cidr: IpNet = block.parse().unwrap();
+        let pool = IpNet::new(cidr.addr(), 16).unwrap().trunc();
+        let site = Site::with_pool(&pool.to_string(), cidr.prefix_len());
+        site.calico_block("n1", block, &".".repeat(1 << (32 - cidr.prefix_len())));
+        site
+    }
+
     pub fn of(cluster: &'a Cluster) -> Site<'a> {
         Site {
             cluster,
+            group: Group::chosen(),
             _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner),
         }
     }
 
     /// Creates one of Calico's objects, or merges `spec` into it.
     pub fn put(&self, kind: &str, name: &str, spec: Value) {
-        let listed = KINDS.iter().find(|(listed, _)| *listed == kind);
-        let plural = listed.map_or(format!("{}s", kind.to_lowercase()), |(_, it)| {
-            it.to_string()
-        });
-        let object = json!({
-            "apiVersion": "crd.projectcalico.org/v1", "kind": kind, "metadata": {"name": name}, "spec": spec,
-        });
-        self.upsert(&format!("{API}/{plural}"), name, &object);
+        let (kind, plural) = self.group.names(kind);
+        let version = self.group.api_version();
+        let object =
+            json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        self.upsert(&self.path(&plural), name, &object);
+    }
+
+    /// Of one of Calico's collections, or of `collection/name`.
+    pub fn path(&self, rest: &str) -> String {
+        format!("/apis/{}/{rest}", self.group.api_version())
+    }
+
+    /// The plugin's requests so far.
+    pub fn requests(&self) -> usize {
+        self.requests_by(USER).len()
+    }
+
+    pub fn writes(&self) -> usize {
+        let requests = self.requests_by(USER).into_iter();
+        requests
+            .filter(|it| it["verb"] != "get" && it["verb"] != "list")
+            .count()
     }
 
     fn upsert(&self, collection: &str, name: &str, object: &Value) {
@@ -191,7 +135,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn all(&self, plural: &str) -> Vec<Value> {
-        self.items(&format!("{API}/{plural}"))
+        self.items(&self.path(plural))
     }
 
     /// The CIDRs of the blocks, as one node's or, with `None`, anyone's.
@@ -206,7 +150,7 @@ impl<'a> Site<'a> {
 
     /// A block's `spec`, checked for the consistency that Calico relies on without checking.
     pub fn block(&self, cidr: &str) -> Value {
-        let spec = self.get(&format!("{API}/ipamblocks/{}", name_of(cidr)))["spec"].take();
+        let spec = self.get(&self.path(&format!("ipamblocks/{}", name_of(cidr))))["spec"].take();
         let numbers = |key: &str| spec[key].as_array().unwrap().iter().map(Value::as_u64);
         let mut unallocated: Vec<u64> = numbers("unallocated").flatten().collect();
         unallocated.sort();
@@ -227,11 +171,20 @@ impl<'a> Site<'a> {
         spec
     }
 
-    /// One character for each address: `.` free, `m` marked, `P` the pin, `c` Calico's own.
+    /// The attribute of the address at `offset`; null if it is free.
+    pub fn holder(&self, cidr: &str, offset: usize) -> Value {
+        let spec = self.block(cidr);
+        let slot = spec["allocations"][offset].as_u64();
+        slot.map_or(Value::Null, |at| spec["attributes"][at as usize].clone())
+    }
+
+    /// One character for each address: `.` free, `m` marked, `P` the pin, `a` allocated by us, `c`
+    /// by Calico.
     pub fn picture(&self, cidr: &str) -> String {
         let spec = self.block(cidr);
         let symbol = |slot: &Value| match slot.as_u64().map(|at| &spec["attributes"][at as usize]) {
             None => '.',
+            Some(it) if it["secondary"]["plugin"] == "block-ipam" => 'a',
             Some(it) if it["secondary"]["owner"] != "block-ipam" => 'c',
             Some(it) if it["handle_id"] == "windows-reserved-ipam-handle" => 'm',
             Some(_) => 'P',
@@ -273,8 +226,21 @@ impl<'a> Site<'a> {
                 "strictAffinity": false,
             }),
         );
+        for at in taken {
+            let handle = format!("{NETWORK}.old-{at}");
+            self.put(
+                "IPAMHandle",
+                &handle,
+                json!({"handleID": handle, "block": {cidr: 1}}),
+            );
+        }
+        let deleted = if self.group == Group::V1 {
+            json!("false")
+        } else {
+            json!(false)
+        };
         let affinity =
-            json!({"cidr": cidr, "node": node, "state": "confirmed", "deleted": "false"});
+            json!({"cidr": cidr, "node": node, "state": "confirmed", "deleted": deleted});
         self.put(
             "BlockAffinity",
             &format!("{node}-{}", name_of(cidr)),
@@ -323,75 +289,10 @@ impl<'a> Site<'a> {
         let control_plane = fs::read_to_string(self.state().join("cp/init.stat")).unwrap();
         Node {
             network,
+            plugin: Plugin::Ours,
             control_plane: control_plane.split(' ').next().unwrap().to_owned(),
         }
     }
-}
-
-pub struct Node {
-    pub network: Network,
-    /// The process in whose namespaces the API server can be reached.
-    control_plane: String,
-}
-
-impl Node {
-    pub fn set(&mut self, key: &str, value: Value) {
-        self.network.config["ipam"][key] = value;
-    }
-
-    fn enter(&self) -> [&str; 4] {
-        ["nsenter", "--net", "--target", &self.control_plane]
-    }
-
-    /// For the pod of the same name as its container.
-    pub fn call(&self, verb: &str, pod: &str) -> Call {
-        let call = self.network.call(verb, pod).args(&pod_args("default", pod));
-        call.wrapper(self.enter())
-            .env("HTTPS_PROXY", "")
-            .env("https_proxy", "")
-    }
-
-    pub fn add(&self, pod: &str) -> Reply {
-        self.call("ADD", pod).run()
-    }
-
-    pub fn add_in(&self, namespace: &str, pod: &str) -> Reply {
-        self.call("ADD", pod).args(&pod_args(namespace, pod)).run()
-    }
-
-    /// As for the `ipAddrs` annotation.
-    pub fn ask(&self, pod: &str, address: &str) -> Reply {
-        let args = format!("{};IgnoreUnknown=1;IP={address}", pod_args("default", pod));
-        self.call("ADD", pod).args(&args).run()
-    }
-
-    pub fn del(&self, pod: &str) {
-        self.call("DEL", pod).run().ok();
-    }
-
-    pub fn cli(&self, args: &[&str]) -> Reply {
-        let [nsenter, options @ ..] = self.enter();
-        let mut command = std::process::Command::new(nsenter);
-        command
-            .args(options)
-            .arg(support::EXE)
-            .args(args)
-            .arg("--config");
-        command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
-        Reply::of(command.arg(self.network.config_file()))
-    }
-
-    /// Has the next call ask the API, as it does once the kept copy is 30 s old.
-    pub fn expire(&self) {
-        let files = support::snapshot(&self.network.state_dir()).into_keys();
-        files
-            .filter(|path| path.ends_with(".kept.json"))
-            .for_each(|path| fs::remove_file(path).unwrap());
-    }
-}
-
-fn pod_args(namespace: &str, pod: &str) -> String {
-    format!("IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={pod}")
 }
 
 pub fn name_of(cidr: &str) -> String {

@@ -6,8 +6,9 @@ use std::process::Command;
 
 use serde_json::json;
 
+use crate::support::alerts::{RULES, STOPPED, TICKING, assert_alerts};
 use crate::support::{Network, run, tool};
-use crate::{ROOT, complains, damage};
+use crate::{complains, damage};
 
 /// Each series and its value; none may come twice.
 #[track_caller]
@@ -118,45 +119,19 @@ fn promtool_accepts_the_metrics() {
 #[test]
 #[ignore = "needs promtool"]
 fn each_alert_fires_on_real_output_and_none_on_a_sound_network() {
-    let rules = format!("{ROOT}/conf/prometheus/alerts.yaml");
-    run(Command::new(tool("promtool")).args(["check", "rules", &rules]));
+    run(Command::new(tool("promtool")).args(["check", "rules", RULES]));
     let fires = |network: &Network, clock: &str, alerts: &[&str]| {
-        let text = network.cli(&["metrics"]).stdout;
-        let series = samples(&text).into_iter().map(|(series, value)| {
-            let values = if series.starts_with("last_run") {
-                clock.into()
-            } else {
-                format!("{value}+0x40")
-            };
-            json!({"series": format!("block_ipam_{series}"), "values": values})
-        });
-        let firing = alerts.iter().map(
-            |name| json!({"labels": format!("{{alertname=\"BlockIpam{name}\"}}"), "value": 1}),
-        );
-        let test = json!({"rule_files": [rules], "tests": [{
-            "interval": "1m",
-            "input_series": Vec::from_iter(series),
-            "promql_expr_test": [{
-                "expr": "group by (alertname) (ALERTS{alertstate=\"firing\"})",
-                "eval_time": "40m",
-                "exp_samples": Vec::from_iter(firing),
-            }],
-        }]});
-        fs::write(network.path("test.yaml"), test.to_string()).unwrap();
-        run(Command::new(tool("promtool"))
-            .args(["test", "rules"])
-            .arg(network.path("test.yaml")));
+        assert_alerts(&network.cli(&["metrics"]).stdout, clock, alerts);
     };
-    let (ticking, stopped) = ("0+60x40", "0+0x40");
     let mut network =
         Network::new(json!({"pools": "10.49.0.0/29", "blockSize": 31, "nodeName": "n1"}));
     network.add("a").ok();
-    fires(&network, ticking, &[]);
-    fires(&network, stopped, &["MetricsStale"]);
+    fires(&network, TICKING, &[]);
+    fires(&network, STOPPED, &["MetricsStale"]);
     ["b", "c", "d", "e"]
         .iter()
         .for_each(|pod| _ = network.add(pod).ok());
-    fires(&network, ticking, &["PoolNearlyFull", "PoolNearlyClaimed"]);
+    fires(&network, TICKING, &["PoolNearlyFull", "PoolNearlyClaimed"]);
 
     network.config["ipam"]["pools"] = json!("10.49.0.0/24");
     let (block, copy) = (
@@ -165,11 +140,11 @@ fn each_alert_fires_on_real_output_and_none_on_a_sound_network() {
     );
     fs::create_dir(&copy).unwrap();
     fs::write(copy.join(block.file_name().unwrap()), "").unwrap();
-    fires(&network, ticking, &["DuplicateAddresses", "NeedsRepair"]);
+    fires(&network, TICKING, &["DuplicateAddresses", "NeedsRepair"]);
 
     network.config["ipam"]["pools"] = json!("nonsense");
-    fires(&network, ticking, &["Unreadable"]);
+    fires(&network, TICKING, &["Unreadable"]);
     let mut cut_off = Network::new(json!({"subnet": "usePodCidr"}));
     cut_off.config["ipam"]["kubeconfig"] = json!(cut_off.path("missing"));
-    fires(&cut_off, ticking, &["ApiUnreachable"]);
+    fires(&cut_off, TICKING, &["ApiUnreachable"]);
 }

@@ -10,6 +10,7 @@
 // Each area is its own crate and uses a part of this.
 #![allow(dead_code)]
 
+pub mod alerts;
 mod call;
 mod first_release;
 mod netns;

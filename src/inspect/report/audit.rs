@@ -6,7 +6,7 @@ use serde::Serialize;
 use strum::{Display, VariantArray};
 
 use super::Facts;
-use super::usage::{BlockUsage, LeaseState, LeaseView};
+use super::usage::{BlockState, BlockUsage, LeaseState, LeaseView};
 use crate::address::{AddressSet, Span};
 use crate::allocate::blocks_in;
 
@@ -130,6 +130,13 @@ impl Facts<'_> {
                 );
             }
         }
+        for span in self.own_shares.iter().flat_map(|it| it.owed.spans()) {
+            found.add(
+                Kind::Dead,
+                span,
+                "its lease has ended, but Calico still has it allocated",
+            );
+        }
         for block in self
             .snapshot
             .blocks
@@ -231,14 +238,16 @@ impl Facts<'_> {
             return;
         }
         for lease in with(LeaseState::Leased) {
-            // Calico allocates beside us, so there a claim covers only the addresses marked in it.
+            // Calico allocates beside us, so there a claim covers only some of a block's addresses.
             let address = lease.address;
             let mut claims = self.resolved.iter().flat_map(|it| &it.cluster.claims);
-            if claims
-                .any(|it| Span::from(it.cidr).contains(address) && !it.leasable.contains(address))
-            {
+            if claims.any(|it| {
+                Span::from(it.cidr).contains(address)
+                    && !it.leasable.contains(address)
+                    && !it.per_lease.contains(address)
+            }) {
                 let detail = format_args!(
-                    "held by {}, but its mark in Calico's records is gone",
+                    "held by {}, but its mark or allocation in Calico's records is gone",
                     lease.holder
                 );
                 found.add(Kind::Unclaimed, address, detail);
@@ -267,7 +276,7 @@ impl Facts<'_> {
 /// `blocks` are sorted, so each can overlap only the one before it that reaches farthest.
 fn audit_overlap(blocks: &[BlockUsage], found: &mut Findings) {
     let mut farthest: Option<&BlockUsage> = None;
-    for block in blocks {
+    for block in blocks.iter().filter(|it| it.state != BlockState::Borrowed) {
         let span = Span::from(block.cidr);
         if let Some(other) = farthest.filter(|other| span.overlaps(other.cidr)) {
             let detail = format!(

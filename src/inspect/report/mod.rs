@@ -3,6 +3,7 @@
 
 mod audit;
 mod observed;
+mod shared;
 mod snapshot;
 mod usage;
 
@@ -13,15 +14,17 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 pub use audit::{Finding, Kind};
+pub use shared::SharedUsage;
 pub use usage::{BlockState, BlockUsage, LeaseState, LeaseView, PoolUsage};
 
 use super::Extent;
-use crate::address::{Address, Span};
-use crate::allocate::ResolvedNetwork;
+use crate::address::{Address, AddressSet, Span};
+use crate::allocate::{OwnClaim, ResolvedNetwork};
 use crate::config::{ConfigError, Layout};
 use crate::host;
-use crate::supply::{ClusterCache, Error, LedgerError, Listed, Network};
+use crate::supply::{ClusterCache, Error, Files, LedgerError, Listed, Network};
 use observed::Observed;
+use shared::OwnShares;
 use snapshot::Snapshot;
 
 /// For the node's own claims.
@@ -85,6 +88,8 @@ pub struct Report {
     pub extent: Extent,
     #[serde(skip)]
     layout: Rc<Layout>,
+    #[serde(skip)]
+    elsewhere: AddressSet,
 }
 
 /// All that a report is worked out from.
@@ -95,6 +100,8 @@ struct Facts<'a> {
     /// `None` if neither the API nor the cache could say.
     resolved: Option<ResolvedNetwork<'a>>,
     layout: Rc<Layout>,
+    /// Present if blocks are shared, and the ledger answered.
+    own_shares: Option<OwnShares>,
     /// Every node's claims, if the cluster listed them.
     claims: Option<Vec<Listed>>,
     /// Why the ledger would not list them, if it is something to mend rather than to wait out.
@@ -107,16 +114,19 @@ impl Report {
         let mut warnings = Vec::new();
         // The files come first: a block in them was claimed before the ledger is asked.
         let snapshot = Snapshot::take(network)?;
-        let (resolved, mut api_up) = match resolve(network, &snapshot) {
-            Ok((resolved, answered)) => (Some(resolved), answered),
+        let (resolved, answer) = match resolve(network, &snapshot) {
+            Ok((resolved, answer)) => (Some(resolved), answer),
             Err(error @ Error::Config(ConfigError::Invalid { .. })) => return Err(error),
             Err(error) => {
                 warnings.push(format!(
                     "network {name} is shown from this host's files alone: {error}"
                 ));
-                (None, false)
+                (None, None)
             }
         };
+        let mut api_up = answer.is_some();
+        let shared = answer.filter(|_| network.source.policy().shares_blocks);
+        let own_shares = shared.map(|it| it.shares(network, &snapshot)).transpose()?;
         let (mut claims, mut refusal) = (None, None);
         network.allow(if api_up { LIST_TIME } else { SECOND_TRY });
         let ledger = network.ledger().filter(|_| depth != Depth::Node);
@@ -142,6 +152,7 @@ impl Report {
             snapshot,
             resolved,
             layout,
+            own_shares,
             claims,
             refusal,
         };
@@ -159,6 +170,7 @@ impl Report {
             findings: facts.findings(&blocks, &leases),
             api_up: network.api().map(|_| api_up),
             extent: Extent::of(network, &facts.layout),
+            elsewhere: facts.elsewhere(),
             blind_spots: facts.observed.blind_spots,
             layout: facts.layout,
             blocks,
@@ -177,7 +189,7 @@ impl Report {
             _ if !self.leases.is_empty() => Standing::Held,
             Some(pool) if pool.reserved.contains(address) => Standing::Reserved,
             Some(pool) if !pool.eligible.contains(address) => Standing::Excluded,
-            _ if self.blocks.iter().any(|block| block.used.is_none()) => Standing::Elsewhere,
+            _ if self.elsewhere.contains(address) => Standing::Elsewhere,
             Some(_) => Standing::Free,
             None if self.blocks.is_empty() => return None,
             None => Standing::Unconfigured,
@@ -195,28 +207,65 @@ pub fn containers(network: &Network) -> Result<Vec<String>, Error> {
     Ok(holders.map(|holder| holder.container.clone()).collect())
 }
 
-/// The network as the cluster has it now, else as last learnt, and whether the API answered.
+/// What the cluster has just said of this node.
+struct Answer {
+    listed: Vec<OwnClaim>,
+    lends: bool,
+}
+
+impl Answer {
+    fn shares(self, network: &Network, snapshot: &Snapshot) -> Result<OwnShares, Error> {
+        let allocated = self
+            .listed
+            .iter()
+            .flat_map(|own| own.claim.per_lease.spans());
+        let mut owed = AddressSet::from_iter(allocated).minus(&snapshot.held());
+        if !owed.is_empty() {
+            // A pod that started after the snapshot has a lease by now.
+            owed = owed.minus(&Snapshot::take(network)?.held());
+        }
+        let blocks = self.listed.into_iter();
+        Ok(OwnShares {
+            blocks: blocks
+                .filter_map(|own| Some((own.claim.cidr, own.share?)))
+                .collect(),
+            lends: self.lends,
+            owed,
+        })
+    }
+}
+
+/// The network as the cluster has it now, else as last learnt.
 fn resolve<'a>(
     network: &'a Network,
     snapshot: &Snapshot,
-) -> Result<(ResolvedNetwork<'a>, bool), Error> {
+) -> Result<(ResolvedNetwork<'a>, Option<Answer>), Error> {
     let now = host::now()?;
     if network.api().is_none() {
-        return Ok((network.resolve(None, now)?, false));
+        return Ok((network.resolve(None, now)?, None));
     }
     network.allow(ASK_TIME);
-    let answer = network.ask_cluster(network.ledger().as_deref(), &snapshot.blocks, &[], now);
+    let answer = network.ask_cluster(
+        network.ledger().as_deref(),
+        &snapshot.blocks,
+        Files::Complete,
+        now,
+    );
     match (answer, network.cache()) {
         (Ok((cache, listed)), _) => {
             // Unconfirmed claims count as this node's, because a report must not hide them.
-            let claims = listed.into_iter().map(|own| own.claim).collect();
+            let claims = listed.iter().map(|own| own.claim.clone()).collect();
+            let lends = cache.offer.as_ref().is_some_and(|offer| offer.lends);
             let cache = ClusterCache { claims, ..cache };
-            Ok((network.resolve(Some(&cache), now)?, true))
+            Ok((
+                network.resolve(Some(&cache), now)?,
+                Some(Answer { listed, lends }),
+            ))
         }
         (Err(error), Some(cache)) => {
             let warning = format_args!("going by what was last learnt: {error}");
             network.state.log.warn(warning);
-            Ok((network.resolve(Some(&cache), now)?, false))
+            Ok((network.resolve(Some(&cache), now)?, None))
         }
         (Err(error), None) => Err(error.into()),
     }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use strum::{Display, VariantArray};
 
 use super::Facts;
+use super::shared::SharedUsage;
 use super::snapshot::{Held, Origin};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Block, Holder, Ownership};
@@ -27,6 +28,8 @@ pub enum BlockState {
     Damaged,
     /// Known only from the ledger, as other nodes' blocks are.
     Claimed,
+    /// The node has single addresses in it, and it is routed to another node or to none.
+    Borrowed,
 }
 
 impl BlockState {
@@ -73,6 +76,8 @@ pub struct PoolUsage {
     /// Of `free`, those that this node can lease without a new claim.
     pub available: u128,
     pub blocks: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<SharedUsage>,
 }
 
 #[derive(Serialize)]
@@ -123,7 +128,8 @@ impl LeaseView {
 impl Facts<'_> {
     pub(super) fn pools(&self, blocks: &[BlockUsage], leases: &[LeaseView]) -> Vec<PoolUsage> {
         let held: AddressSet = leases.iter().map(|lease| lease.address).collect();
-        let claimed: AddressSet = blocks.iter().map(|block| block.cidr).collect();
+        let cidrs: BTreeSet<IpNet> = blocks.iter().map(|block| block.cidr).collect();
+        let claimed: AddressSet = cidrs.iter().copied().collect();
         let own = blocks
             .iter()
             .filter(|block| *block.node == *self.network.node);
@@ -150,10 +156,11 @@ impl Facts<'_> {
                 excluded: pool.excluded(),
                 claimed: claimed.size(),
                 available: available.size(),
-                blocks: blocks
+                blocks: cidrs
                     .iter()
-                    .filter(|block| pool.range.overlaps(block.cidr))
+                    .filter(|cidr| pool.range.overlaps(**cidr))
                     .count(),
+                shared: self.shared_usage(pool, &held),
             }
         };
         self.layout.pools().map(usage).collect()
@@ -177,7 +184,10 @@ impl Facts<'_> {
                 blocks.push(BlockUsage {
                     cidr: claim.cidr,
                     node: claim.node.clone(),
-                    state: BlockState::Claimed,
+                    state: match &claim.share {
+                        Some(share) if share.is_borrowed => BlockState::Borrowed,
+                        _ => BlockState::Claimed,
+                    },
                     used: None,
                     free: None,
                     leasable: AddressSet::default(),
@@ -205,6 +215,8 @@ impl Facts<'_> {
             BlockState::Damaged
         } else if ownership == Some(Ownership::Returning) {
             BlockState::Returning
+        } else if self.is_borrowed(cidr) {
+            BlockState::Borrowed
         } else if open.is_empty() {
             BlockState::Draining
         } else if self.lacks_claim(block) {
@@ -232,7 +244,9 @@ impl Facts<'_> {
     /// Whether the cluster's ledger is known to have no claim to `block` for its node.
     pub(super) fn lacks_claim(&self, block: &Block) -> bool {
         let (cidr, node) = (block.id.cidr, &*block.id.node);
-        if let Some(claims) = &self.claims {
+        // The list leaves out a block in which the node has found only others' addresses.
+        let is_own_share = self.own_shares.is_some() && node == self.network.node;
+        if let Some(claims) = self.claims.as_ref().filter(|_| !is_own_share) {
             return !claims.iter().any(|it| it.cidr == cidr && it.node == node);
         }
         self.resolved.as_ref().is_some_and(|resolved| {

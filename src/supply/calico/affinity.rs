@@ -8,9 +8,9 @@ use sha2::Sha256;
 use sha3::{Digest, Sha3_256};
 
 use super::Result;
-use super::records::{AFFINITY, cidr_of, is_deleted, name_of, set, text};
+use super::datastore::{Datastore, Kind};
+use super::records::{cidr_of, draft, name_of, set, text};
 use crate::address::Family;
-use crate::kube::Api;
 
 const HOST_LABEL: &str = "projectcalico.org/hostname-hash";
 const TYPE_LABEL: &str = "projectcalico.org/affinity-type";
@@ -41,8 +41,8 @@ pub struct Affinity {
 }
 
 impl Affinity {
-    pub fn read(api: &Api, node: &str, cidr: IpNet) -> Result<Affinity> {
-        let object = AFFINITY.get(api, &name(node, cidr))?;
+    pub fn read(store: &Datastore, node: &str, cidr: IpNet) -> Result<Affinity> {
+        let object = store.get(Kind::Affinity, &name(node, cidr))?;
         Ok(Affinity {
             cidr,
             node: node.to_owned(),
@@ -51,15 +51,14 @@ impl Affinity {
     }
 
     /// Those that carry Calico's labels for `node`; [`Affinity::enter`] gives older ones theirs.
-    pub fn of_node(api: &Api, node: &str) -> Result<Vec<Affinity>> {
+    pub fn of_node(store: &Datastore, node: &str) -> Result<Vec<Affinity>> {
         let selector = format!("{TYPE_LABEL}=host,{HOST_LABEL}={}", host_hash(node));
-        Affinity::list(api, &[("labelSelector", &selector)])
+        Affinity::list(store, &[("labelSelector", &selector)])
     }
 
-    pub fn list(api: &Api, query: &[(&str, &str)]) -> Result<Vec<Affinity>> {
-        let objects: Vec<Value> = AFFINITY.list(api, query)?;
-        let live = objects.into_iter().filter(|object| !is_deleted(object));
-        let affinities = live.filter_map(|object| {
+    pub fn list(store: &Datastore, query: &[(&str, &str)]) -> Result<Vec<Affinity>> {
+        let objects = store.list(Kind::Affinity, query)?;
+        let affinities = objects.into_iter().filter_map(|object| {
             let node = text(&object["spec"]["node"]).to_owned();
             Some(Affinity {
                 cidr: cidr_of(&object)?,
@@ -84,11 +83,10 @@ impl Affinity {
     }
 
     /// Stores it in that state, with the labels that Calico looks it up by, unless it already is.
-    pub fn enter(&mut self, api: &Api, state: State) -> Result<()> {
+    pub fn enter(&mut self, store: &Datastore, state: State) -> Result<()> {
         let mut object = self.object.clone().unwrap_or_else(|| {
-            let spec =
-                json!({ "cidr": self.cidr, "node": self.node, "type": "host", "deleted": "false" });
-            AFFINITY.draft(&name(&self.node, self.cidr), spec)
+            let spec = json!({ "cidr": self.cidr, "node": self.node, "type": "host" });
+            draft(&name(&self.node, self.cidr), spec)
         });
         set(&mut object, &["spec", "state"], state.name().into());
         for (key, value) in [
@@ -99,14 +97,14 @@ impl Affinity {
             set(&mut object, &["metadata", "labels", key], value.into());
         }
         if self.object.as_ref() != Some(&object) {
-            self.object = Some(AFFINITY.save(api, &object)?);
+            self.object = Some(store.save(Kind::Affinity, object)?);
         }
         Ok(())
     }
 
-    pub fn delete(self, api: &Api) -> Result<()> {
+    pub fn delete(self, store: &Datastore) -> Result<()> {
         self.object
-            .map_or(Ok(()), |object| AFFINITY.delete(api, object))
+            .map_or(Ok(()), |object| store.delete(Kind::Affinity, object))
     }
 }
 

@@ -1,56 +1,39 @@
-//! An IPAMBlock, and the marks in it. No I/O.
-//!
-//! A mark is an allocation whose attribute names us as its owner, so Calico gives that address to
-//! nobody. All but one use the handle that Calico reserves for Windows, which `calicoctl ipam
-//! check` does not count as leaks. But Calico deletes a block that holds nothing else as empty, so
-//! one mark, the pin, has a handle of its own.
+//! An IPAMBlock, and changes to it. No I/O.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::records::{BLOCK, cidr_of, is_deleted, is_draft, items, name_of, set, text};
+use super::attribute::{Attribute, Owner};
+use super::records::{cidr_of, draft, is_draft, items, name_of, set, text};
 use crate::address::{Address, AddressSet, Span, is_block};
-use crate::allocate::Claim;
-use crate::allocate::ClaimRef;
+use crate::allocate::{Claim, ClaimRef};
 use crate::host::{time_since, timestamp};
 
-const OWNER: &str = "block-ipam";
-const WINDOWS_HANDLE: &str = "windows-reserved-ipam-handle";
-const NODE_GONE: &str = "nodeGoneAt";
+/// Another node may take an empty block once it is this old, as in Calico.
+const SETTLED_AFTER: Duration = Duration::from_secs(60);
 
-/// The node and network that a mark belongs to. It is kept in the mark's attribute, because Calico
-/// erases a block's labels and annotations.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Owner {
-    pub node: String,
-    pub network: String,
-}
+/// For each address, an index into the attributes.
+type Slots = Vec<Option<usize>>;
 
-impl Owner {
-    fn of(attribute: &Value) -> Option<Owner> {
-        let field = |key| text(&attribute["secondary"][key]).to_owned();
-        (field("owner") == OWNER).then(|| Owner {
-            node: field("node"),
-            network: field("network"),
-        })
-    }
-
-    fn has(&self, attribute: &Value) -> bool {
-        let fields = &attribute["secondary"];
-        fields["owner"] == OWNER && fields["node"] == self.node && fields["network"] == self.network
-    }
-}
-
+#[derive(Clone)]
 pub struct IpamBlock {
     pub cidr: IpNet,
     object: Value,
-    /// For each address, an index into `attributes`.
-    slots: Vec<Option<usize>>,
-    attributes: Vec<Value>,
-    /// The offsets that have changed hands since it was read.
-    changed: Vec<usize>,
+    attributes: Vec<Attribute>,
+    slots: Slots,
+    slots_as_read: Slots,
+    /// Whether anything but the slots has changed since it was read.
+    is_edited: bool,
+}
+
+/// How many of a block's addresses an IPAMHandle has, as the block was read and as it is now.
+#[derive(Debug, Default, PartialEq)]
+pub struct Recount {
+    pub before: usize,
+    pub after: usize,
 }
 
 impl IpamBlock {
@@ -61,21 +44,23 @@ impl IpamBlock {
             "cidr": cidr,
             "sequenceNumber": since_epoch.as_nanos() as u64,
             "strictAffinity": false,
-            "deleted": false,
         });
+        let slots = vec![None; Span::from(cidr).size() as usize];
         IpamBlock {
             cidr,
-            object: BLOCK.draft(&name_of(cidr), spec),
-            slots: vec![None; Span::from(cidr).size() as usize],
+            object: draft(&name_of(cidr), spec),
             attributes: Vec::new(),
-            changed: Vec::new(),
+            slots_as_read: slots.clone(),
+            slots,
+            is_edited: false,
         }
     }
 
     /// `None` if the object's fields contradict each other. Such a block is never written to.
     pub fn parse(object: Value) -> Option<IpamBlock> {
         let cidr = cidr_of(&object).filter(|cidr| is_block(*cidr))?;
-        let attributes = items(&object["spec"]["attributes"]).to_vec();
+        let attributes = items(&object["spec"]["attributes"]).iter().cloned();
+        let attributes = Vec::from_iter(attributes.map(Attribute));
         let slot = |slot: &Value| match slot {
             Value::Null => Some(None),
             _ => usize::try_from(slot.as_u64()?)
@@ -83,16 +68,15 @@ impl IpamBlock {
                 .filter(|at| *at < attributes.len())
                 .map(Some),
         };
-        let slots: Vec<_> = items(&object["spec"]["allocations"])
-            .iter()
-            .map(slot)
-            .collect::<Option<_>>()?;
-        (slots.len() as u128 == Span::from(cidr).size()).then_some(IpamBlock {
+        let slots = items(&object["spec"]["allocations"]).iter().map(slot);
+        let slots: Slots = slots.collect::<Option<_>>()?;
+        (slots.len() as u128 == Span::from(cidr).size()).then(|| IpamBlock {
             cidr,
             object,
-            slots,
             attributes,
-            changed: Vec::new(),
+            slots_as_read: slots.clone(),
+            slots,
+            is_edited: false,
         })
     }
 
@@ -100,8 +84,8 @@ impl IpamBlock {
         is_draft(&self.object)
     }
 
-    pub fn is_deleted(&self) -> bool {
-        is_deleted(&self.object)
+    pub fn has_changed(&self) -> bool {
+        self.is_edited || self.slots != self.slots_as_read
     }
 
     /// The node that Calico routes it to.
@@ -110,129 +94,140 @@ impl IpamBlock {
         Some(affinity.strip_prefix("host:").unwrap_or(affinity)).filter(|node| !node.is_empty())
     }
 
+    /// Whether it belongs to Calico's LoadBalancer controller, and so to no real node.
+    pub fn is_virtual(&self) -> bool {
+        self.node().is_some_and(|node| node.starts_with("virtual:"))
+    }
+
     pub fn set_node(&mut self, node: &str) {
-        set(
-            &mut self.object,
-            &["spec", "affinity"],
-            format!("host:{node}").into(),
-        );
-        set(
-            &mut self.object,
-            &["spec", "affinityClaimTime"],
-            timestamp().into(),
-        );
+        let spec = [
+            ("affinity", format!("host:{node}")),
+            ("affinityClaimTime", timestamp()),
+        ];
+        for (key, value) in spec {
+            set(&mut self.object, &["spec", key], value.into());
+        }
+        self.is_edited = true;
     }
 
     pub fn is_empty(&self) -> bool {
         self.slots.iter().all(Option::is_none)
     }
 
-    pub fn attribute(&self, address: Address) -> Option<&Value> {
+    /// Whether it is empty, and not because its node has only just made it.
+    pub fn is_abandoned(&self) -> bool {
+        let age = time_since(text(&self.object["spec"]["affinityClaimTime"]));
+        self.is_empty() && !self.is_virtual() && age.is_none_or(|age| age >= SETTLED_AFTER)
+    }
+
+    pub fn attribute(&self, address: Address) -> Option<&Attribute> {
         self.attributes
             .get((*self.slots.get(self.offset(address)?)?)?)
     }
 
-    /// Who has the address in Calico's records, for messages.
-    pub fn holder(&self, address: Address) -> String {
-        let attribute = self.attribute(address).unwrap_or(&Value::Null);
-        let field = |key| text(&attribute["secondary"][key]);
-        match Owner::of(attribute) {
-            Some(Owner { node, network }) => format!("network {network:?} on node {node:?}"),
-            None if !field("pod").is_empty() => {
-                format!(
-                    "pod {:?}",
-                    format!("{}/{}", field("namespace"), field("pod"))
-                )
-            }
-            None if cooled_for(attribute).is_some() => "its cool-down".to_owned(),
-            None => format!("handle {:?}", text(&attribute["handle_id"])),
-        }
+    /// Every address that is not free, with its holder.
+    pub fn holders(&self) -> impl Iterator<Item = (Address, &Attribute)> {
+        let all = Span::from(self.cidr).addresses().zip(&self.slots);
+        all.filter_map(|(address, slot)| Some((address, &self.attributes[(*slot)?])))
     }
 
-    /// Whether a newer Calico has left freed addresses to cool down.
+    pub fn select(&self, wanted: impl Fn(&Attribute) -> bool) -> AddressSet {
+        let chosen = self.holders().filter(|(_, attribute)| wanted(attribute));
+        chosen.map(|(address, _)| address).collect()
+    }
+
+    /// Whether it keeps freed addresses back.
     pub fn is_cooling(&self) -> bool {
-        self.in_use()
-            .any(|attribute| cooled_for(attribute).is_some())
+        self.holders().any(|(_, it)| it.cooled_for().is_some())
     }
 
     pub fn free(&self, cool_down: Duration) -> AddressSet {
-        let has_cooled = |attribute| cooled_for(attribute).is_some_and(|time| time >= cool_down);
-        self.select(|attribute| attribute.is_none_or(has_cooled))
+        let is_taken = |it: &Attribute| it.cooled_for().is_none_or(|time| time < cool_down);
+        AddressSet::of(self.cidr).minus(&self.select(is_taken))
+    }
+
+    /// `addresses` in Calico's order of reuse: the longest free first.
+    pub fn in_order(&self, addresses: &AddressSet) -> Vec<Address> {
+        let first = Span::from(self.cidr).first;
+        let all = self.order().map(|offset| first.plus(offset as u128));
+        all.filter(|address| addresses.contains(*address)).collect()
     }
 
     pub fn marked(&self, owner: &Owner) -> AddressSet {
-        self.select(|attribute| attribute.is_some_and(|attribute| owner.has(attribute)))
+        self.select(|it| it.is_mark() && it.belongs_to(owner))
+    }
+
+    pub fn allocated(&self, owner: &Owner) -> AddressSet {
+        self.select(|it| !it.is_mark() && it.belongs_to(owner))
+    }
+
+    pub fn pin(&self, owner: &Owner) -> Option<Address> {
+        self.select(|it| it.is_pin() && it.belongs_to(owner))
+            .first()
     }
 
     pub fn owners(&self) -> Vec<Owner> {
-        let mut owners: Vec<Owner> = self.in_use().filter_map(Owner::of).collect();
+        let mut owners = Vec::from_iter(self.holders().filter_map(|(_, it)| it.owner()));
         owners.sort();
         owners.dedup();
         owners
     }
 
-    pub fn pin(&self, owner: &Owner) -> Option<Address> {
-        let is_pin = |mark: &Value| owner.has(mark) && mark["handle_id"] != WINDOWS_HANDLE;
-        self.select(|attribute| attribute.is_some_and(is_pin))
-            .first()
+    /// The owner's marks and allocations.
+    pub fn records_of(&self, owner: &Owner) -> Vec<(Address, &Attribute)> {
+        self.holders()
+            .filter(|(_, it)| it.belongs_to(owner))
+            .collect()
     }
 
-    /// The claim's version is the sequence number at which it was last marked. The block's own
-    /// version would not do: it moves whenever Calico frees an address of its own.
-    pub fn claim(&self, owner: &Owner) -> Option<Claim> {
+    /// The owner's claim, in which those of its marks that are in `leasable` may be leased. Its
+    /// version is the sequence number at which it was last marked. The block's own version would
+    /// not do: it moves with every allocation.
+    pub fn claim(&self, owner: &Owner, leasable: &AddressSet) -> Claim {
+        let marked = self.marked(owner);
+        let mark = marked.first().and_then(|first| self.attribute(first));
         let reference = ClaimRef {
             uid: text(&self.object["metadata"]["uid"]).to_owned(),
-            version: text(&self.mark_of(owner)?["secondary"]["version"]).to_owned(),
+            version: mark.map_or("0", |mark| mark.field("version")).to_owned(),
         };
-        Some(Claim {
+        Claim {
             cidr: self.cidr,
             reference,
-            leasable: self.marked(owner),
-        })
-    }
-
-    /// How long ago `gc --nodes` first found the owner's Node gone.
-    pub fn node_gone_for(&self, owner: &Owner) -> Option<Duration> {
-        time_since(text(&self.mark_of(owner)?["secondary"][NODE_GONE]))
-    }
-
-    pub fn note_node_gone(&mut self, owner: &Owner, gone: bool) {
-        let marks = self
-            .attributes
-            .iter_mut()
-            .filter(|attribute| owner.has(attribute));
-        for fields in marks.filter_map(|mark| mark.get_mut("secondary")?.as_object_mut()) {
-            if gone {
-                fields.insert(NODE_GONE.into(), timestamp().into());
-            } else {
-                fields.remove(NODE_GONE);
-            }
+            leasable: marked.intersect(leasable),
+            per_lease: marked.minus(leasable).union(&self.allocated(owner)),
         }
     }
 
-    /// Marks `addresses` afresh, under a new version. Calico's controller would judge an attribute
-    /// with a pod or a type, and Felix complains of one without a node.
-    pub fn mark(&mut self, owner: &Owner, addresses: &AddressSet, pin: Address) {
-        let secondary = json!({
-            "owner": OWNER,
-            "node": owner.node,
-            "network": owner.network,
-            "version": self.sequence().to_string(),
-        });
-        let mark = |handle: &str| Some(json!({ "handle_id": handle, "secondary": secondary }));
-        self.assign(addresses, mark(WINDOWS_HANDLE));
-        self.assign(
-            &AddressSet::of(pin),
-            mark(&format!("{OWNER}.{}", owner.node)),
-        );
+    pub fn node_gone_for(&self, owner: &Owner) -> Option<Duration> {
+        let records = self.records_of(owner).into_iter();
+        records.map(|(_, it)| it.node_gone_for()).min()?
     }
 
-    pub fn unmark(&mut self, owner: &Owner) {
+    pub fn note_node_gone(&mut self, owner: &Owner, gone: bool) {
+        for record in self.attributes.iter_mut().filter(|it| it.belongs_to(owner)) {
+            self.is_edited |= gone || record.node_gone_for().is_some();
+            record.note_node_gone(gone);
+        }
+    }
+
+    /// Makes `marks` the owner's only marks, under a new version. The pin goes on one of `busy` if
+    /// it can, since `calicoctl ipam check` reports a pin that no pod holds.
+    pub fn set_marks(&mut self, owner: &Owner, marks: &AddressSet, busy: &AddressSet) {
+        let (present, busy) = (self.pin(owner), marks.intersect(busy));
+        let pin_in = |set: &AddressSet| present.filter(|it| set.contains(*it)).or(set.first());
         self.assign(&self.marked(owner), None);
+        if let Some(pin) = pin_in(&busy).or(pin_in(marks)) {
+            let version = self.sequence();
+            self.assign(marks, Some(Attribute::mark(owner, version, false)));
+            self.assign(
+                &AddressSet::of(pin),
+                Some(Attribute::mark(owner, version, true)),
+            );
+        }
     }
 
     /// Gives `addresses` to `attribute`, or frees them.
-    pub fn assign(&mut self, addresses: &AddressSet, attribute: Option<Value>) {
+    pub fn assign(&mut self, addresses: &AddressSet, attribute: Option<Attribute>) {
         let slot = attribute.map(|attribute| {
             self.attributes.push(attribute);
             self.attributes.len() - 1
@@ -240,9 +235,24 @@ impl IpamBlock {
         for address in addresses.addresses() {
             if let Some(offset) = self.offset(address) {
                 self.slots[offset] = slot;
-                self.changed.push(offset);
             }
         }
+    }
+
+    /// The handles whose counts have changed since it was read. Marks have no IPAMHandle.
+    pub fn recounts(&self) -> BTreeMap<String, Recount> {
+        let handles = |slots| {
+            let used = <[_]>::iter(slots)
+                .flatten()
+                .map(|at: &usize| &self.attributes[*at]);
+            let counted = used.filter(|it| !it.is_mark() && !it.handle().is_empty());
+            counted.map(|it| it.handle().to_owned())
+        };
+        let mut counts = BTreeMap::<String, Recount>::new();
+        handles(&self.slots_as_read).for_each(|it| counts.entry(it).or_default().before += 1);
+        handles(&self.slots).for_each(|it| counts.entry(it).or_default().after += 1);
+        counts.retain(|_, count| count.before != count.after);
+        counts
     }
 
     /// The object to store, with everything that Calico derives from the allocations in step.
@@ -251,26 +261,16 @@ impl IpamBlock {
         let mut used: Vec<usize> = self.slots.iter().flatten().copied().collect();
         used.sort_unstable();
         used.dedup();
-        let attributes = used.iter().map(|index| self.attributes[*index].clone());
-        let allocations = self
-            .slots
-            .iter()
-            .map(|slot| used.binary_search(slot.as_ref()?).ok());
-
-        // Calico takes from the front of this list without a look at the allocations, and appends
-        // what it frees, so its order is the order of reuse.
-        let listed = items(&object["spec"]["unallocated"]).iter();
-        let listed = listed.filter_map(|offset| usize::try_from(offset.as_u64()?).ok());
-        let mut unlisted: Vec<bool> = self.slots.iter().map(Option::is_none).collect();
-        let unallocated: Vec<usize> = (listed.chain(0..self.slots.len()))
-            .filter(|offset| unlisted.get_mut(*offset).is_some_and(std::mem::take))
-            .collect();
+        let attributes = used.iter().map(|index| self.attributes[*index].0.clone());
+        let allocations = (self.slots.iter()).map(|slot| used.binary_search(slot.as_ref()?).ok());
+        let unallocated = self.order().filter(|offset| self.slots[*offset].is_none());
 
         // A release that was decided on before this write names the old number, and so fails.
         let numbers = object["spec"]["sequenceNumberForAllocation"].as_object();
         let mut numbers = numbers.cloned().unwrap_or_default();
-        for offset in &self.changed {
-            match self.slots[*offset] {
+        for (offset, (now, read)) in self.slots.iter().zip(&self.slots_as_read).enumerate() {
+            match now {
+                _ if now == read => None,
                 Some(_) => numbers.insert(offset.to_string(), self.sequence().into()),
                 None => numbers.remove(&offset.to_string()),
             };
@@ -278,7 +278,7 @@ impl IpamBlock {
         for (key, value) in [
             ("allocations", allocations.collect()),
             ("attributes", attributes.collect()),
-            ("unallocated", unallocated.into()),
+            ("unallocated", unallocated.collect()),
             ("sequenceNumberForAllocation", numbers.into()),
             ("sequenceNumber", self.sequence().wrapping_add(1).into()),
         ] {
@@ -287,10 +287,19 @@ impl IpamBlock {
         object
     }
 
+    /// Every offset once, those of `unallocated` first. Calico takes from the front of that list
+    /// without a look at the allocations, and appends what it frees.
+    fn order(&self) -> impl Iterator<Item = usize> {
+        let listed = items(&self.object["spec"]["unallocated"]).iter();
+        let listed = listed.filter_map(|offset| usize::try_from(offset.as_u64()?).ok());
+        let mut unseen = vec![true; self.slots.len()];
+        (listed.chain(0..self.slots.len()))
+            .filter(move |offset| unseen.get_mut(*offset).is_some_and(std::mem::take))
+    }
+
     fn sequence(&self) -> u64 {
-        self.object["spec"]["sequenceNumber"]
-            .as_u64()
-            .unwrap_or_default()
+        let number = self.object["spec"]["sequenceNumber"].as_u64();
+        number.unwrap_or_default()
     }
 
     fn offset(&self, address: Address) -> Option<usize> {
@@ -298,26 +307,4 @@ impl IpamBlock {
         span.contains(address)
             .then(|| address.offset_from(span.first) as usize)
     }
-
-    fn in_use(&self) -> impl Iterator<Item = &Value> {
-        self.slots
-            .iter()
-            .flatten()
-            .map(|index| &self.attributes[*index])
-    }
-
-    fn mark_of(&self, owner: &Owner) -> Option<&Value> {
-        self.in_use().find(|attribute| owner.has(attribute))
-    }
-
-    fn select<'a>(&'a self, wanted: impl Fn(Option<&'a Value>) -> bool) -> AddressSet {
-        let all = Span::from(self.cidr).addresses().zip(&self.slots);
-        let chosen = all.filter(|(_, slot)| wanted(slot.map(|index| &self.attributes[index])));
-        chosen.map(|(address, _)| address).collect()
-    }
-}
-
-/// How long ago Calico freed an address that it keeps back.
-fn cooled_for(attribute: &Value) -> Option<Duration> {
-    time_since(attribute["releasedAt"].as_str()?).filter(|_| attribute["handle_id"].is_null())
 }

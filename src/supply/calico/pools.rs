@@ -4,35 +4,44 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::Result;
-use super::records::{CONFIG, POOL, RESERVATION, cidr_of, items, text};
+use super::datastore::{Datastore, Kind};
+use super::records::{cidr_of, items, text};
 use super::selector::{Labels, Selector};
 use crate::address::{AddressSet, Family, Span};
-use crate::config::{PoolOptions, checked_block_size, excerpt};
+use crate::config::{Pool, PoolOptions, checked_block_size, excerpt};
 use crate::kube::{Api, ApiError, Node};
 use crate::supply::Offer;
 
 /// The IPAMConfig, or Calico's defaults where there is none.
+#[derive(Clone, Copy)]
 pub struct Limits {
+    /// A node has addresses only in its own blocks.
+    pub is_strict: bool,
     pub max_blocks: u64,
     pub may_create_blocks: bool,
     pub cool_down: Duration,
 }
 
 impl Limits {
-    pub fn read(api: &Api) -> Result<Limits> {
-        let config = CONFIG.peek(api, "default")?.unwrap_or_default();
-        let spec = &config["spec"];
-        Ok(Limits {
+    pub fn read(store: &Datastore) -> Result<Limits> {
+        let config = store.peek(Kind::Config, "default")?.unwrap_or_default();
+        Ok(Limits::of(&config["spec"]))
+    }
+
+    pub fn of(spec: &Value) -> Limits {
+        Limits {
+            is_strict: spec["strictAffinity"] == true,
             max_blocks: spec["maxBlocksPerHost"]
                 .as_u64()
                 .filter(|max| *max != 0)
                 .unwrap_or(20),
             may_create_blocks: spec["autoAllocateBlocks"] != false,
             cool_down: Duration::from_secs(spec["ipCooldownSeconds"].as_u64().unwrap_or(0)),
-        })
+        }
     }
 }
 
@@ -43,8 +52,8 @@ pub struct IpPool {
 
 impl IpPool {
     /// In order of name, which is Calico's order of preference.
-    pub fn list(api: &Api) -> Result<Vec<IpPool>> {
-        let objects: Vec<Value> = POOL.list(api, &[])?;
+    pub fn list(store: &Datastore) -> Result<Vec<IpPool>> {
+        let objects = store.list(Kind::Pool, &[])?;
         let pools = objects.into_iter().filter_map(|object| {
             Some(IpPool {
                 cidr: cidr_of(&object)?,
@@ -79,36 +88,60 @@ impl IpPool {
         }
     }
 
+    /// A pool that is being deleted has none.
     pub fn has_block(&self, block: IpNet) -> bool {
-        self.cidr.contains(&block)
-            && self
-                .block_size()
-                .is_ok_and(|size| size == block.prefix_len())
+        !self.is_being_deleted()
+            && self.cidr.contains(&block)
+            && (self.block_size()).is_ok_and(|size| size == block.prefix_len())
+    }
+
+    /// Whether it is still what `cached` was made from.
+    pub fn is(&self, cached: &Pool) -> bool {
+        self.cidr == cached.cidr && self.block_size().is_ok_and(|it| it == cached.block_size)
+    }
+
+    fn is_being_deleted(&self) -> bool {
+        !self.object["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// What Calico's controller has found of a v3 pool, once it has looked.
+    fn is_allocatable(&self) -> Option<bool> {
+        let mut conditions = items(&self.object["status"]["conditions"]).iter();
+        Some(conditions.find(|it| it["type"] == "Allocatable")?["status"] != "False")
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.object["spec"]["disabled"] != true
+            && !self.is_being_deleted()
+            && self.is_allocatable() != Some(false)
     }
 
     pub fn serves_pods(&self) -> bool {
         let uses = items(&self.object["spec"]["allowedUses"]);
-        let forbids = |it: &Value| it["type"] == "Allocatable" && it["status"] == "False";
-        self.object["spec"]["disabled"] != true
-            && self.object["metadata"]["deletionTimestamp"].is_null()
-            && (uses.is_empty() || uses.iter().any(|allowed| allowed == "Workload"))
-            && !items(&self.object["status"]["conditions"])
-                .iter()
-                .any(forbids)
+        self.is_enabled() && (uses.is_empty() || uses.iter().any(|allowed| allowed == "Workload"))
+    }
+
+    pub fn selects(&self, node: &Labels) -> Result<bool> {
+        Ok(self.selector("nodeSelector")?.matches(node))
     }
 
     /// Whether a pod on a node with these labels may get it without asking for it.
-    pub fn is_automatic(&self, node: &Labels) -> Result<bool> {
+    fn is_automatic(&self, node: &Labels) -> Result<bool> {
         Ok(self.serves_pods()
             && self.object["spec"]["assignmentMode"] != "Manual"
-            && self.selector("nodeSelector")?.matches(node))
+            && self.selects(node)?)
     }
 
-    /// Whether every pod that may use `other` may use this pool too, as far as can be told.
-    pub fn is_as_open_as(&self, other: &IpPool) -> Result<bool> {
-        let key = "namespaceSelector";
-        Ok(self.object["spec"][key] == other.object["spec"][key]
-            || self.selector(key)?.is_everything())
+    /// Of pools that overlap, the least counts: a retired one must not get in its successor's way,
+    /// nor a mistaken new one in the way of one that is in use.
+    fn rank(&self) -> impl Ord {
+        let created = text(&self.object["metadata"]["creationTimestamp"]);
+        (
+            !self.serves_pods(),
+            self.is_allocatable() != Some(true),
+            created,
+            self.name(),
+        )
     }
 
     fn selector(&self, key: &str) -> Result<Selector> {
@@ -126,90 +159,90 @@ impl IpPool {
     }
 }
 
-/// The Node's labels, over those that Calico keeps in an annotation.
-pub fn node_labels(api: &Api, name: &str) -> Result<Labels> {
-    let node = Node::get(api, name)?.ok_or_else(|| ApiError::Setup {
-        problem: format!("the cluster has no Node {name:?}"),
+/// The Node's labels, over those that Calico keeps in an annotation. `None` if there is no Node.
+pub fn node_labels(api: &Api, name: &str) -> Result<Option<Labels>> {
+    Ok(Node::get(api, name)?.map(|node| {
+        let annotated = node.metadata.annotations.get("projectcalico.org/labels");
+        let annotated = annotated.and_then(|json| serde_json::from_str(json).ok());
+        let mut labels: Labels = annotated.unwrap_or_default();
+        labels.extend(node.metadata.labels);
+        labels
+    }))
+}
+
+pub fn offer(store: &Datastore, node: &str, limits: Limits) -> Result<Offer> {
+    let pools = without_overlaps(IpPool::list(store)?);
+    let labels = node_labels(store.api, node)?.ok_or_else(|| ApiError::Setup {
+        problem: format!("the cluster has no Node {node:?}"),
         remedy: "set Calico's \"nodename\" to the name under which kubelet registers",
         missing: true,
     })?;
-    let annotated = node.metadata.annotations.get("projectcalico.org/labels");
-    let mut labels: Labels = annotated
-        .and_then(|json| serde_json::from_str(json).ok())
-        .unwrap_or_default();
-    labels.extend(node.metadata.labels);
-    Ok(labels)
-}
-
-pub fn offer(api: &Api, node: &str, namespaces: &[String]) -> Result<Offer> {
-    let all = IpPool::list(api)?;
-    let (node, exclude) = (node_labels(api, node)?, Rc::new(reservations(api)?));
-    let mut labelled = None;
-    let mut pools = Vec::new();
-    for (index, pool) in all.iter().enumerate() {
-        let (disabled, automatic) = (!pool.serves_pods(), pool.is_automatic(&node)?);
-        // A retired pool is listed only to be shown, and must not get in the way of its successor.
-        let gives_way = |(at, other): (usize, &IpPool)| {
-            Span::from(other.cidr).overlaps(pool.cidr) && (at < index || other.serves_pods())
-        };
-        if disabled && all.iter().enumerate().any(gives_way) {
-            continue;
+    let exclude = Rc::new(reservations(store)?);
+    let mut offer = Offer {
+        lends: !limits.is_strict,
+        ..Offer::default()
+    };
+    for pool in pools {
+        let (disabled, automatic) = (!pool.serves_pods(), pool.is_automatic(&labels)?);
+        if automatic && !pool.selector("namespaceSelector")?.is_everything() {
+            let selector = text(&pool.object["spec"]["namespaceSelector"]);
+            offer.selectors.push((pool.cidr, selector.to_owned()));
         }
-        let mut admitted = None;
-        if automatic {
-            let selector = pool.selector("namespaceSelector")?;
-            if !selector.is_everything() {
-                if labelled.is_none() {
-                    labelled = Some(namespace_labels(api, namespaces)?);
-                }
-                let matching = labelled
-                    .iter()
-                    .flatten()
-                    .filter(|(_, labels)| selector.matches(labels));
-                admitted = Some(matching.map(|(name, _)| name.clone()).collect());
-            }
+        if disabled && pool.is_enabled() {
+            offer.by_address_only.push(pool.cidr);
         }
         let block_size = if disabled {
             pool.block_size().ok()
         } else {
             Some(pool.block_size()?)
         };
-        pools.push((
-            pool.cidr,
-            PoolOptions {
-                origin: format!("IPPool {:?}", pool.name()),
-                name: Some(pool.name().into()),
-                block_size: block_size.map(u32::from),
-                exclude: exclude.clone(),
-                namespaces: admitted,
-                disabled,
-                on_request: !automatic,
-                ..PoolOptions::default()
-            },
-        ));
+        let options = PoolOptions {
+            origin: format!("IPPool {:?}", pool.name()),
+            name: Some(pool.name().into()),
+            block_size: block_size.map(u32::from),
+            exclude: exclude.clone(),
+            disabled,
+            on_request: !automatic,
+            ..PoolOptions::default()
+        };
+        offer.pools.push((pool.cidr, options));
     }
-    Ok(Offer {
-        pools,
-        namespaces: labelled.map(|_| namespaces.to_vec()),
-    })
+    Ok(offer)
 }
 
-/// Calico's credential may get a Namespace but not list them. One that is gone is left out.
-fn namespace_labels(api: &Api, names: &[String]) -> Result<Vec<(String, Labels)>> {
-    let mut found = Vec::new();
-    for name in names {
-        if let Some(mut namespace) = api.get::<Value>("/api/v1/namespaces", name)? {
-            let labels = namespace.pointer_mut("/metadata/labels").map(Value::take);
-            let labels = labels.and_then(|labels| serde_json::from_value(labels).ok());
-            found.push((name.clone(), labels.unwrap_or_default()));
+fn without_overlaps(mut pools: Vec<IpPool>) -> Vec<IpPool> {
+    pools.sort_by(|one, other| one.rank().cmp(&other.rank()));
+    let mut kept: Vec<IpPool> = Vec::new();
+    for pool in pools {
+        if !kept
+            .iter()
+            .any(|it| Span::from(it.cidr).overlaps(pool.cidr))
+        {
+            kept.push(pool);
         }
     }
-    Ok(found)
+    kept.sort_by(|one, other| one.name().cmp(other.name()));
+    kept
+}
+
+/// A call that names no namespace has no labels. A namespace that is gone is selected by nothing.
+pub fn closed_to(api: &Api, namespace: &str, offer: &Offer) -> Result<Vec<IpNet>> {
+    let labels = match namespace {
+        "" => Some(Labels::default()),
+        _ => (api.get::<Value>("/api/v1/namespaces", namespace)?)
+            .map(|it| Labels::deserialize(&it["metadata"]["labels"]).unwrap_or_default()),
+    };
+    let selects = |selector: &str| {
+        let both = Selector::parse(selector).ok().zip(labels.as_ref());
+        both.is_some_and(|(selector, labels)| selector.matches(labels))
+    };
+    let closed = offer.selectors.iter().filter(|(_, it)| !selects(it));
+    Ok(closed.map(|(cidr, _)| *cidr).collect())
 }
 
 /// An entry that is no address or CIDR reserves nothing, as in Calico.
-fn reservations(api: &Api) -> Result<AddressSet> {
-    let objects: Vec<Value> = RESERVATION.list(api, &[])?;
+fn reservations(store: &Datastore) -> Result<AddressSet> {
+    let objects = store.list(Kind::Reservation, &[])?;
     let entries = objects
         .iter()
         .flat_map(|object| items(&object["spec"]["reservedCIDRs"]));

@@ -2,7 +2,7 @@ use std::rc::Rc;
 
 use super::Calico;
 use crate::allocate::{Block, BlockRequest, Claim, Grow, Ownership, Policy, Supply};
-use crate::config::{Access, Config, ConfigError, Layout};
+use crate::config::{Access, CalicoGroup, Config, ConfigError, Layout};
 use crate::kube::Api;
 use crate::supply::{BlockSource, ClusterCache, Description, Ledger};
 
@@ -10,14 +10,21 @@ pub struct Source<'a> {
     config: &'a Config,
     node: String,
     access: &'a Access,
+    group: Option<CalicoGroup>,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(config: &'a Config, node: &str, access: &'a Access) -> Source<'a> {
+    pub fn new(
+        config: &'a Config,
+        node: &str,
+        access: &'a Access,
+        group: Option<CalicoGroup>,
+    ) -> Source<'a> {
         Source {
             config,
             node: node.to_owned(),
             access,
+            group,
         }
     }
 }
@@ -39,7 +46,7 @@ impl Supply for Source<'_> {
         Ownership::among(claims, block)
     }
 
-    /// Even at the limit of blocks: Calico may have freed addresses in those that the node has.
+    /// Even at the limit of blocks: those that the node has may have unmarked addresses.
     fn grow(&self, request: BlockRequest, _: &[Block]) -> Grow {
         Grow::Claim(Box::new(request))
     }
@@ -64,7 +71,18 @@ impl BlockSource for Source<'_> {
         Some(self.access)
     }
 
+    /// Not the first release's name, whose cache says nothing of selectors or allocations.
+    fn records_name(&self) -> String {
+        let group = self.group.map(|group| group.to_string());
+        format!("calico in {}", group.as_deref().unwrap_or("any group"))
+    }
+
     fn ledger<'a>(&'a self, api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
-        Some(Box::new(Calico::new(self.config, &self.node, api)))
+        Some(Box::new(Calico::new(
+            self.config,
+            &self.node,
+            api,
+            self.group,
+        )))
     }
 }

@@ -21,9 +21,11 @@ pub use claims::{BlockClaim, Spec};
 pub use follow::{Change, all_claims, follow};
 pub(super) use source::Source;
 
-use super::{Collected, Ledger, LedgerResult, Listed, Outcome};
+use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Outcome};
 use crate::address::{Address, AddressSet};
-use crate::allocate::{BlockRequest, Claim, ClaimRef, Origin, OwnClaim, fitted_block};
+use crate::allocate::{
+    Block, BlockRequest, Claim, ClaimRef, ClaimState, Origin, OwnClaim, fitted_block,
+};
 use crate::host;
 use crate::kube::{Api, ApiError, List, Node};
 use claims::{CLAIMS, Freshness, region};
@@ -273,9 +275,13 @@ impl Ledger for Kubernetes<'_> {
         Ok(self.own_node()?.pod_cidrs())
     }
 
-    fn own_claims(&self, known: &[&str]) -> LedgerResult<Vec<OwnClaim>> {
-        self.known
-            .replace(known.iter().map(|uid| uid.to_string()).collect());
+    fn own_claims(&self, blocks: &[Block], _: Files) -> LedgerResult<Vec<OwnClaim>> {
+        let uid = |block: &Block| match block.claim_state()? {
+            ClaimState::Claimed(claim) | ClaimState::Returning(claim) => Some(claim.uid.clone()),
+            ClaimState::Local => None,
+        };
+        let known = Vec::from_iter(blocks.iter().filter_map(uid));
+        self.known.replace(known.to_vec());
         // With an older etcd a consistent list reads every claim in the cluster, so the API server's
         // cache is believed when it agrees with the files. It cannot hide that the claims are being
         // collected: that follows the loss of the Node, which is read consistently.
@@ -295,12 +301,18 @@ impl Ledger for Kubernetes<'_> {
                 claim: granted(claim),
                 confirmed,
                 origin: claim.origin(),
+                share: None,
             })
         };
         claims.iter().map(own).collect()
     }
 
-    fn claim(&self, request: &BlockRequest, origin: Origin) -> LedgerResult<Outcome> {
+    fn claim(
+        &self,
+        request: &BlockRequest,
+        _: &Applicant,
+        origin: Origin,
+    ) -> LedgerResult<Outcome> {
         Ok(match request.containing {
             _ if !request.may_add_block => {
                 Outcome::Denied("the node has reached maxBlocksPerNode".into())
@@ -310,10 +322,10 @@ impl Ledger for Kubernetes<'_> {
         })
     }
 
-    fn confirm(&self, block: IpNet, leased: &AddressSet, origin: Origin) -> LedgerResult<Outcome> {
+    fn confirm(&self, holding: &Holding, origin: Origin) -> LedgerResult<Outcome> {
         let mut lost = 0;
         loop {
-            if let Some(outcome) = self.try_confirm(block, leased, origin)? {
+            if let Some(outcome) = self.try_confirm(holding.cidr, &holding.held, origin)? {
                 return Ok(outcome);
             }
             self.api.back_off(lost)?;
@@ -343,5 +355,6 @@ fn granted(claim: &BlockClaim) -> Claim {
         cidr,
         reference: claim.reference(),
         leasable: AddressSet::of(cidr),
+        per_lease: AddressSet::default(),
     }
 }

@@ -77,6 +77,7 @@ pub fn audit(api: &Api, mut claims: Vec<BlockClaim>, network: &str) -> Result<Ve
                 .to_owned()
         });
         listed.push(Listed {
+            share: None,
             cidr: claim.spec.cidr,
             node: claim.spec.node.clone(),
             problem: overlap.or(orphaned).or(confined),

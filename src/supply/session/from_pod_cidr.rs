@@ -9,7 +9,7 @@ use crate::address::{AddressSet, Span};
 use crate::allocate::{BlockRequest, Origin, OwnClaim, Ownership, ResolvedNetwork};
 use crate::recovery::Records;
 use crate::supply::cache::FromPodCidr;
-use crate::supply::{Ledger, LedgerResult, Outcome, Result};
+use crate::supply::{Applicant, Ledger, LedgerResult, Outcome, Result};
 
 const CONFINED: &str = "this node claims only inside its podCIDR, because it had pods there that no \
     claim backed, and other nodes may have such pods too; run `block-ipam adopt`";
@@ -88,10 +88,11 @@ impl FromPodCidr {
         &self,
         ledger: &dyn Ledger,
         wanted: &BlockRequest,
+        by: &Applicant,
     ) -> LedgerResult<Outcome> {
         let mut pod_cidrs = self.confined_to.iter();
         let Some(pod_cidr) = pod_cidrs.find(|it| wanted.pool.range.overlaps(**it)) else {
-            return ledger.claim(wanted, self.origin());
+            return ledger.claim(wanted, by, self.origin());
         };
         let mut request = wanted.clone();
         let pool = &mut request.pool;
@@ -103,7 +104,7 @@ impl FromPodCidr {
         {
             return Ok(Outcome::Denied(CONFINED.to_owned()));
         }
-        Ok(match ledger.claim(&request, Origin::Confined)? {
+        Ok(match ledger.claim(&request, by, Origin::Confined)? {
             Outcome::Denied(_) if wanted.containing.is_none() => Outcome::Denied(CONFINED.into()),
             outcome => outcome,
         })

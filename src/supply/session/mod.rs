@@ -3,20 +3,25 @@
 //! Calls take turns through the cluster lock, always taken before the network's. The network's lock
 //! is never held across an API call, so a slow server delays only those who need its answer.
 
+mod claim;
 mod from_pod_cidr;
 mod give_back;
 mod refresh;
+mod shares;
 
 use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
-use super::{ClusterCache, Error, Ledger, LedgerError, Network, Outcome, Result};
+use ipnet::IpNet;
+
+pub use claim::Claimed;
+
+use super::{ClusterCache, Error, Ledger, LedgerError, Network, Result};
 use crate::address::AddressSet;
-use crate::allocate::{BlockRequest, Claim, ClaimState, Moment, ResolvedNetwork};
+use crate::allocate::{Claim, Moment, ResolvedNetwork};
+use crate::kube;
 use crate::kube::ApiError;
-use crate::recovery::Opening;
 use crate::store::{Lock, Mode, Scope, Transaction};
-use crate::{host, kube};
 
 /// How long a call waits for an answer that it can do without, and for one that it needs.
 pub const BRIEFLY: Duration = Duration::from_secs(1);
@@ -25,12 +30,20 @@ const BETWEEN_EVENTS: Duration = Duration::from_secs(300);
 
 pub struct ClusterSession<'a> {
     network: &'a Network<'a>,
-    /// The Kubernetes namespace of the pod that the call is for.
-    namespace: Option<&'a str>,
+    /// The Kubernetes namespace of the pod that the call is for; empty if there is none.
+    namespace: &'a str,
     ledger: OnceCell<Option<Box<dyn Ledger + 'a>>>,
     stage: Stage,
     /// When this call first had to wait. Its patience counts from then.
     waiting_since: Option<Instant>,
+    /// Whether this call has renewed the cache itself.
+    has_renewed: bool,
+    /// What the ledger has allocated to this call. It stands only while the cluster lock is held
+    /// and until a refresh, which frees any allocation that has no lease.
+    allocated: AddressSet,
+    /// Pools in which a ledger of shared blocks had nothing for this call, and why. Other calls ask
+    /// for themselves, since any DEL in the cluster changes the answer.
+    denied: Vec<(IpNet, String)>,
 }
 
 enum Stage {
@@ -51,21 +64,17 @@ pub enum Resolution<'a> {
     Due(Duration),
 }
 
-pub enum Claimed {
-    Granted,
-    Denied(String),
-    /// The state may have changed while the call waited for the cluster lock or refreshed.
-    ChooseAgain,
-}
-
 impl<'a> ClusterSession<'a> {
     pub fn new(network: &'a Network<'a>, namespace: Option<&'a str>) -> ClusterSession<'a> {
         ClusterSession {
             network,
-            namespace,
+            namespace: namespace.unwrap_or_default(),
             ledger: OnceCell::new(),
             stage: Stage::Idle,
             waiting_since: None,
+            has_renewed: false,
+            allocated: AddressSet::default(),
+            denied: Vec::new(),
         }
     }
 
@@ -75,22 +84,28 @@ impl<'a> ClusterSession<'a> {
         if network.api().is_none() {
             return network.resolve(None, now).map(Resolution::Ready);
         }
-        let can_serve = |it: &ClusterCache| it.is_usable(now) && it.knows_namespace(self.namespace);
-        let Some(mut cache) = network.cache().filter(can_serve) else {
+        let Some(mut cache) = network.cache().filter(|it| it.is_usable(now)) else {
+            return Ok(Resolution::Due(PATIENTLY));
+        };
+        let Some(closed) = cache.closed_to(self.namespace, now) else {
             return Ok(Resolution::Due(PATIENTLY));
         };
         if let Some(offer) = &mut cache.offer {
-            offer.open_to(&network.config.selection, requested);
+            offer.open_to(&network.config.selection, requested, &closed);
         }
-        let resolved = match (network.resolve(Some(&cache), now), &self.stage) {
+        let mut resolved = match (network.resolve(Some(&cache), now), &self.stage) {
             (Ok(resolved), _) => resolved,
             (Err(error), Stage::Refreshed { .. }) => return Err(error),
             // The Node may have got its podCIDR since.
             (Err(_), _) => return Ok(Resolution::Due(PATIENTLY)),
         };
+        resolved.cluster.allocated = self.allocated.clone();
+        resolved.cluster.exhausted.extend(self.denied.clone());
         let has_asked = matches!(self.stage, Stage::Refreshed { .. } | Stage::Offline);
         let has_file = |claim: &Claim| tx.blocks().iter().any(|block| claim.backs(block));
-        let is_current = cache.is_fresh(now) && cache.claims.iter().all(has_file);
+        let is_current = cache.is_fresh(now)
+            && cache.is_fresh_on(self.namespace, now)
+            && cache.claims.iter().all(has_file);
         if has_asked || is_current || cache.was_just_unanswered(now) {
             return Ok(Resolution::Ready(resolved));
         }
@@ -103,7 +118,7 @@ impl<'a> ClusterSession<'a> {
         let had_lock = self.holds_lock();
         let mut result = self.lock(patience);
         if had_lock {
-            result = result.and_then(|()| self.refresh());
+            result = result.and_then(|()| self.refresh_for_namespace());
         }
         match result {
             Err(error @ (Error::Config(_) | Error::Ledger(LedgerError::NotInstalled(_)))) => {
@@ -120,49 +135,24 @@ impl<'a> ClusterSession<'a> {
     }
 
     /// Refreshes now, whatever the age of the cache.
-    pub fn refresh_now(&mut self) -> Result<()> {
-        self.lock(PATIENTLY)?;
+    pub fn refresh_now(&mut self, patience: Duration) -> Result<()> {
+        self.lock(patience)?;
         self.refresh()
     }
 
-    /// Asks the ledger for a block, and gives it a file.
-    pub fn claim(&mut self, request: &BlockRequest) -> Result<Claimed> {
-        let had_lock = self.holds_lock();
-        self.lock(PATIENTLY)?;
-        if !had_lock {
-            return Ok(Claimed::ChooseAgain);
-        }
-        let (cache, now) = (self.network.cache(), host::now()?);
-        // Unless another program shares the node's blocks, nobody else changes its claims.
-        let is_current = |cache: &ClusterCache| {
-            cache.is_fresh(now) && !cache.claiming && !self.network.source.policy().shares_blocks
-        };
-        if !self.has_refreshed() && !cache.as_ref().is_some_and(is_current) {
-            self.refresh()?;
-            return Ok(Claimed::ChooseAgain);
-        }
-        self.mark_refreshed();
-        let (Some(ledger), Some(cache)) = (self.ledger(), cache) else {
-            return Ok(Claimed::ChooseAgain);
-        };
-        self.amend_cache(|cache, _| cache.claiming = true)?;
-        match cache.from_pod_cidr.claim(ledger, request)? {
-            Outcome::Granted(claim) => self.install(&claim).map(|()| Claimed::Granted),
-            Outcome::Denied(why) if request.containing.is_some() => Ok(Claimed::Denied(why)),
-            Outcome::Denied(why) => {
-                let pool = request.pool.cidr;
-                self.amend_cache(|cache, now| {
-                    cache.full.retain(|(other, ..)| *other != pool);
-                    cache.full.push((pool, now, why.clone()));
-                })?;
-                Ok(Claimed::Denied(why))
-            }
-        }
+    /// Where Calico decides, calico-ipam would see a new pool or a lifted reservation at once. So a
+    /// call is not refused on the word of the cache alone. True if it should now try again.
+    pub fn refresh_before_refusing(&mut self) -> bool {
+        let is_due = self.network.source.policy().shares_blocks
+            && !self.has_renewed
+            && !matches!(self.stage, Stage::Offline);
+        is_due && self.refresh_now(PATIENTLY).is_ok()
     }
 
     /// Lets go of the cluster lock, and goes by the cache from here on.
     pub fn go_offline(&mut self) {
         self.stage = Stage::Offline;
+        self.allocated = AddressSet::default();
     }
 
     /// Tells the cluster's operators, though not for every pod.
@@ -225,30 +215,5 @@ impl<'a> ClusterSession<'a> {
         };
         change(&mut cache, tx.now());
         self.network.save_cache(&tx, &cache)
-    }
-
-    /// Puts a claim to use.
-    fn install(&self, claim: &Claim) -> Result<()> {
-        let (network, cidr) = (self.network, claim.cidr);
-        network.state.transact(Scope::Room, Mode::Write, |records| {
-            let Some(mut cache) = network.cache() else {
-                // The state has just been wiped. The next refresh adopts the claim.
-                return Ok(());
-            };
-            cache.claims.retain(|other| other.cidr != cidr);
-            cache.claims.push(claim.clone());
-            cache.claiming = false;
-            let resolved = network.resolve(Some(&cache), records.tx.now())?;
-            let claimed = ClaimState::Claimed(claim.reference.clone());
-            match records.tx.ids(|block| block.id.cidr == cidr).first() {
-                Some(id) => {
-                    _ = records
-                        .tx
-                        .set_header(id, &network.node, resolved.header(claimed))?
-                }
-                None => records.open_blocks(&resolved, &[cidr], &claimed, Opening::New)?,
-            }
-            network.save_cache(&records.tx, &cache)
-        })
     }
 }

@@ -1,31 +1,53 @@
 //! Renews the cache, and brings the node's claims and its block files into agreement.
 
-use ipnet::IpNet;
-
-use super::{ClusterSession, from_pod_cidr};
+use super::{ClusterSession, from_pod_cidr, shares};
 use crate::address::AddressSet;
 use crate::allocate::{
     Action, Claim, ClaimState, History, Origin, OwnClaim, ResolvedNetwork, reconcile,
 };
+use crate::host;
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope};
-use crate::supply::{ClusterCache, Error, Ledger, LedgerError, Outcome, Result};
-
-const NAMESPACES_KEPT: usize = 16;
+use crate::supply::cache::Admission;
+use crate::supply::network::usable_claims;
+use crate::supply::{ClusterCache, Error, Files, Holding, Ledger, LedgerError, Outcome, Result};
 
 /// What is left to ask of the ledger once the files are in order.
 #[derive(Default)]
 struct Errands {
-    /// Blocks, each with the addresses that are held in it.
-    confirm: Vec<(IpNet, AddressSet)>,
+    confirm: Vec<Holding>,
     give_back: Vec<Claim>,
 }
 
 impl ClusterSession<'_> {
+    /// Refreshes, unless all that the cache lacks is the caller's namespace, and looks that up.
+    pub(super) fn refresh_for_namespace(&mut self) -> Result<()> {
+        let (namespace, now) = (self.namespace, host::now()?);
+        let network = self.network;
+        let lacking = || network.cache().filter(|it| !it.is_fresh_on(namespace, now));
+        if !lacking().is_some_and(|cache| cache.is_fresh(now)) {
+            self.refresh()?;
+        }
+        let (Some(offer), Some(ledger)) = (lacking().and_then(|it| it.offer), self.ledger()) else {
+            return Ok(());
+        };
+        let admission = Admission {
+            closed: ledger.closed_to(namespace, &offer)?,
+            namespace: namespace.to_owned(),
+            asked: now,
+        };
+        self.amend_cache(|cache, _| cache.admit(admission))
+    }
+
     /// The session must hold the cluster lock.
     pub(super) fn refresh(&mut self) -> Result<()> {
+        self.allocated = AddressSet::default();
+        self.denied.clear();
         match self.renew_cache() {
-            Ok(()) => self.mark_refreshed(),
+            Ok(()) => {
+                self.has_renewed = true;
+                self.mark_refreshed();
+            }
             // The claims went with their resource, and that answer takes effect at once.
             Err(error @ Error::Ledger(LedgerError::NotInstalled(_))) => {
                 let tx = self.network.state.begin(Scope::Room, Mode::Write)?;
@@ -42,10 +64,16 @@ impl ClusterSession<'_> {
         let tx = network.state.begin(Scope::Room, Mode::Write)?;
         let (blocks, now) = (tx.blocks().to_vec(), tx.now());
         drop(tx);
-        let namespaces = self.namespaces(old.as_ref());
-        let (mut cache, listed) = network.ask_cluster(self.ledger(), &blocks, &namespaces, now)?;
+        let files = match &old {
+            Some(old) if !old.claiming => Files::Complete,
+            _ => Files::Doubtful,
+        };
+        let (mut cache, mut listed) = network.ask_cluster(self.ledger(), &blocks, files, now)?;
         if let Some(old) = &old {
             (cache.reported, cache.full) = (old.reported, old.full.clone());
+            if old.selectors() == cache.selectors() {
+                cache.admissions = old.admissions.clone();
+            }
         }
         let Some(ledger) = self.ledger() else {
             return network.save_cache(&network.state.begin(Scope::Room, Mode::Write)?, &cache);
@@ -55,11 +83,14 @@ impl ClusterSession<'_> {
         let errands = network
             .state
             .transact(Scope::Room, Mode::Write, |records| {
-                let resolved = network.resolve(Some(&cache), now)?;
+                let mut resolved = network.resolve(Some(&cache), now)?;
                 let used = listed.iter().filter(|own| own.origin != Origin::Offered);
                 records.heal_knowing(&resolved, &used.map(|own| own.claim.cidr).collect())?;
                 cache.from_pod_cidr =
                     from_pod_cidr::assess(records, &resolved, &listed, &pod_cidrs)?;
+                shares::review(records, &resolved, &mut listed, old.as_ref())?;
+                cache.claims = usable_claims(&listed, &blocks);
+                resolved.cluster.claims = cache.claims.clone();
                 let errands = reconcile_files(records, &resolved, &listed, old.as_ref())?;
                 network.save_cache(&records.tx, &until_confirmed(&cache, old.as_ref(), &listed))?;
                 Ok::<_, Error>(errands)
@@ -69,11 +100,12 @@ impl ClusterSession<'_> {
     }
 
     fn run_errands(&self, ledger: &dyn Ledger, todo: Errands, new: &ClusterCache) -> Result<()> {
-        for (cidr, held) in &todo.confirm {
-            match ledger.confirm(*cidr, held, new.from_pod_cidr.origin())? {
-                Outcome::Granted(claim) => self.install(&claim)?,
+        for holding in &todo.confirm {
+            let cidr = holding.cidr;
+            match ledger.confirm(holding, new.from_pod_cidr.origin())? {
+                Outcome::Granted(claim) | Outcome::Allocated(claim, _) => self.install(&claim)?,
                 Outcome::Denied(why) => {
-                    self.amend_cache(|cache, _| cache.claims.retain(|it| it.cidr != *cidr))?;
+                    self.amend_cache(|cache, _| cache.claims.retain(|it| it.cidr != cidr))?;
                     let warning = format_args!("block {cidr} gives no new lease: {why}");
                     self.network.state.log.warn(warning);
                 }
@@ -89,14 +121,6 @@ impl ClusterSession<'_> {
             }
         }
         Ok(())
-    }
-
-    /// The caller's namespace, and the latest others that the cache had.
-    fn namespaces(&self, old: Option<&ClusterCache>) -> Vec<String> {
-        let known = old.into_iter().flat_map(ClusterCache::namespaces);
-        let others = known.filter(|name| Some(name.as_str()) != self.namespace);
-        let own = self.namespace.map(str::to_owned).into_iter();
-        own.chain(others.cloned()).take(NAMESPACES_KEPT).collect()
     }
 }
 
@@ -131,10 +155,9 @@ fn reconcile_files(
     }
     // An adopted block must not look empty, and go back, while host-local has leases in it.
     records.reconcile_lease_files(network)?;
-    for block in records.tx.blocks() {
-        if confirm.contains(&block.id.cidr) {
-            errands.confirm.push((block.id.cidr, block.held()));
-        }
+    for id in records.tx.ids(|block| confirm.contains(&block.id.cidr)) {
+        let holding = shares::holding(records, network, listed, id.cidr)?;
+        errands.confirm.push(holding);
     }
     Ok(errands)
 }

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::theirs;
+use super::{program, theirs};
 use crate::cluster::eventually;
+use crate::node::{Node, pod_args};
+use crate::parity::claim_every_block;
 use crate::pools::check_selectors;
+use crate::schemas::{await_schemas, open_schema};
 use crate::site::{Site, assert_says};
 use crate::support::{Reply, Running};
 
@@ -21,14 +24,21 @@ fn calico_ipam_agrees_with_the_table_of_selectors() {
 #[test]
 #[ignore = "needs root, kube-apiserver and CALICO_BIN"]
 fn both_plugins_race_for_one_pool_with_no_duplicate() {
-    // More pods than addresses, so that calico-ipam tries to borrow. Both plugins run on n2.
+    // More pods than addresses, so that both borrow. Both plugins run on n2.
     let site = Site::with_pool("10.66.0.0/26", 30);
     let [n1, n2, n3] = ["n1", "n2", "n3"].map(|name| site.node(name));
     let mut replies: [Vec<Reply>; 2] = Default::default();
     for round in 0..6 {
         let mut calls = Vec::new();
         for pod in (0..3).map(|pod| format!("p{round}-{pod}")) {
-            calls.extend([&n1, &n2].map(|node| (0, node.call("ADD", &pod).hold())));
+            let ours = |node: &Node| {
+                (
+                    0,
+                    node.call("ADD", &format!("{pod}-{}-ours", node.name()))
+                        .hold(),
+                )
+            };
+            calls.extend([&n1, &n2].map(ours));
             let call = |(node, name)| (1, theirs(node, "ADD", &format!("{pod}-{name}")).hold());
             calls.extend([(&n2, "n2"), (&n3, "n3")].map(call));
         }
@@ -45,8 +55,8 @@ fn both_plugins_race_for_one_pool_with_no_duplicate() {
             .iter()
             .for_each(|reply| assert!(addresses.insert(reply.ip()), "twice: {reply:?}"));
     }
+    assert_eq!(addresses.len(), 64);
     let blocks = site.blocks(None);
-    assert_eq!(blocks.len(), 16);
     blocks.iter().for_each(|block| drop(site.block(block)));
 }
 
@@ -68,19 +78,19 @@ fn a_node_switches_both_ways_and_calicoctl_stays_content() {
         started(pod, node.add(pod));
     }
     let block = site.blocks(None).remove(0);
-    assert_eq!(site.picture(&block), "ccPmmmmm");
+    assert_eq!(site.picture(&block), "ccPmmm..");
     site.assert_calico_finds_no_problem();
     let shown = site.calicoctl("ipam show --show-blocks");
     assert_says(
         shown.lines().find(|line| line.contains(&block)).unwrap(),
-        "8 (100%)",
+        "6 (75%)",
     );
 
     node.cli(&["hand-back"]).ok();
     site.assert_calico_finds_no_problem();
     started("e", theirs(&node, "ADD", "e").run());
     theirs(&node, "DEL", "c").run().ok();
-    assert_eq!(site.picture(&block), "cc.cc...");
+    assert_eq!(site.picture(&block), "cc.c..c.");
     assert_eq!(site.all("ipamhandles").len(), 4);
     assert_eq!(site.blocks(None), [block]);
 }
@@ -96,8 +106,8 @@ fn calico_ipam_finds_the_affinity_of_a_node_with_the_longest_name() {
     theirs(&node, "ADD", "b").run().ok();
     assert_eq!(site.blocks(None).len(), 1);
     // Left to itself, it makes the same name.
-    site.delete(&format!("{}/blockaffinities", crate::site::API));
-    site.delete(&format!("{}/ipamblocks", crate::site::API));
+    site.delete(&site.path("blockaffinities"));
+    site.delete(&site.path("ipamblocks"));
     site.pool("pool", json!({"cidr": affinity["spec"]["cidr"]}));
     theirs(&node, "ADD", "c").run().ok();
     assert_eq!(
@@ -109,48 +119,116 @@ fn calico_ipam_finds_the_affinity_of_a_node_with_the_longest_name() {
 #[test]
 #[ignore = "needs root, kube-apiserver and CALICO_BIN"]
 fn marks_that_calicoctl_releases_come_back() {
-    let site = Site::with_pool(BLOCK, 29);
+    let site = Site::with_block(BLOCK);
     site.initialise_calico();
     let node = site.node("n1");
     node.add("a").ok();
     site.calicoctl("ipam release --ip=10.66.0.1");
-    assert_eq!(site.picture(BLOCK), "m.mmmmmm");
+    assert_eq!(site.picture(BLOCK), "..mmmm..");
     node.cli(&["gc"]).ok();
-    assert_eq!(site.picture(BLOCK), "mPmmmmmm");
+    assert_eq!(site.picture(BLOCK), ".Pmmmm..");
 }
 
 #[test]
 #[ignore = "needs root, kube-apiserver and CALICO_BIN"]
-fn the_controller_frees_calico_ipams_leaks_and_leaves_our_blocks_alone() {
-    let site = Site::with_pool("10.66.0.0/24", 29);
+fn the_controller_frees_leaked_allocations_and_leaves_marks_alone() {
+    let site = Site::with_block(BLOCK);
+    site.calico_block("n2", "10.66.0.16/29", "........");
     site.initialise_calico();
     let (node, deleted) = (site.node("n1"), site.node("n2"));
-    let leak = |pod: &str, address: &str| {
-        let args =
-            format!("IgnoreUnknown=1;K8S_POD_NAMESPACE=default;K8S_POD_NAME={pod};IP={address}");
-        theirs(&node, "ADD", pod).args(&args).run().ok();
-    };
-    leak("old", "10.66.0.2");
-    // No Pod object vouches for any of these.
-    node.ask("a", "10.66.0.1").ok();
-    node.ask("b", "10.66.0.8").ok();
-    deleted.ask("c", "10.66.0.16").ok();
+    // No Pod object vouches for any of these but the last.
+    node.add("a").ok();
+    deleted.add("b").ok();
+    node.ask("leaked", "10.66.0.6").ok();
+    site.pod("n1", "runs", &node.ask("runs", "10.66.0.7").ips());
     site.delete("/api/v1/nodes/n2");
 
     let _controller = site.controller();
-    eventually("the old pod's address is freed", || {
-        (site.picture(BLOCK) == "mP.mmmmm").then_some(())
-    });
-    // By the time it frees a later leak, it has had another grace period to take ours.
-    leak("older", "10.66.0.2");
-    eventually("the next leak is freed", || {
-        (site.picture(BLOCK) == "mP.mmmmm").then_some(())
-    });
-    assert_eq!(
-        [site.picture("10.66.0.8/29"), site.picture("10.66.0.16/29")],
-        ["Pmmmmmmm"; 2]
+    let await_freed = |what| eventually(what, || (site.picture(BLOCK) == ".Pmmmm.a").then_some(()));
+    await_freed("our leak is freed");
+    // By the time it frees a later leak, it has had another grace period to take the marks.
+    let args = format!("{};IP=10.66.0.6", pod_args("default", "old"));
+    theirs(&node, "ADD", "old").args(&args).run().ok();
+    await_freed("calico-ipam's leak is freed");
+    assert_eq!(site.picture("10.66.0.16/29"), "Pmmmmm..");
+    assert_eq!(site.all("blockaffinities").len(), 2);
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver and CALICO_BIN"]
+fn a_new_node_gets_its_tunnels_and_a_pod_when_we_have_claimed_every_block() {
+    let site = Site::fresh();
+    site.pool(
+        "pool",
+        json!({"cidr": "10.66.0.0/25", "blockSize": 29, "vxlanMode": "Always"}),
     );
-    assert_eq!(site.all("blockaffinities").len(), 3);
-    node.cli(&["gc"]).ok();
-    assert_eq!(site.picture(BLOCK), "mPmmmmmm");
+    site.initialise_calico();
+    claim_every_block(&site, 16);
+    let new = site.node("new");
+    site.allocate_tunnels("cp", "new");
+    let annotations = site.get("/api/v1/nodes/new")["metadata"]["annotations"].take();
+    let tunnel = annotations["projectcalico.org/IPv4VXLANTunnelAddr"].as_str();
+    assert!(
+        tunnel.is_some_and(|it| it.starts_with("10.66.0.")),
+        "{annotations}"
+    );
+    theirs(&new, "ADD", "a").run().ok();
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver and CALICO_BIN"]
+fn a_member_that_calico_ipam_served_restarts_on_its_address() {
+    let site = Site::with_pool("10.66.0.0/16", 26);
+    let node = site.node("n1");
+    let args = format!("{};IP=10.66.0.7", pod_args("default", "db-0"));
+    theirs(&node, "ADD", "first").args(&args).run().ok();
+    node.del("first");
+    assert!(site.all("ipamhandles").is_empty());
+    node.call("ADD", "second").args(&args).run().ok();
+    // calico-ipam can free what we allocated, too.
+    theirs(&node, "DEL", "second").run().ok();
+    assert_eq!(site.holder("10.66.0.0/26", 7), json!(null));
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver and CALICO_BIN"]
+fn a_vm_is_served_by_calicos_plugin_and_keeps_its_address_where_that_does() {
+    let site = Site::with_block(BLOCK);
+    let kinds = [
+        ("VirtualMachine", "virtualmachines"),
+        ("VirtualMachineInstance", "virtualmachineinstances"),
+    ];
+    let mut owners = json!([]);
+    for (kind, plural) in kinds {
+        site.apply(&open_schema("kubevirt.io/v1", kind, plural, "Namespaced").to_string());
+        await_schemas(&site);
+        let object = json!({"apiVersion": "kubevirt.io/v1", "kind": kind, "metadata": {"name": "vm", "ownerReferences": owners}});
+        let made = site.request(
+            "POST",
+            &format!("/apis/kubevirt.io/v1/namespaces/default/{plural}"),
+            &object,
+        );
+        owners = json!([{"apiVersion": "kubevirt.io/v1", "kind": kind, "name": "vm", "uid": made["metadata"]["uid"], "controller": true}]);
+    }
+    let (one, other) = (site.node("n1"), site.node("n2"));
+    one.add("ordinary").ok();
+    let call = |node: &Node, verb, pod| {
+        let call = node.call(verb, pod).env("CNI_PATH", program(""));
+        node.apart(call).run()
+    };
+    let start = |node: &Node, pod| {
+        let spec =
+            json!({"nodeName": node.name(), "containers": [{"name": "main", "image": "none"}]});
+        let object = json!({"metadata": {"name": pod, "ownerReferences": owners}, "spec": spec});
+        site.request("POST", "/api/v1/namespaces/default/pods", &object);
+        call(node, "ADD", pod).ip()
+    };
+    let first = start(&one, "virt-launcher-vm-1");
+    assert_eq!(site.picture(BLOCK).matches('c').count(), 1);
+    // Calico names the handle after the VM from v3.32 on.
+    let persists =
+        site.all("ipamhandles")[0]["spec"]["handleID"] == "k8s-pod-network.vmi.default.vm";
+    println!("this Calico keeps a VM's address: {persists}");
+    call(&one, "DEL", "virt-launcher-vm-1").ok();
+    assert_eq!(start(&other, "virt-launcher-vm-2") == first, persists);
 }

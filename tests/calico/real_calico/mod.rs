@@ -2,6 +2,7 @@
 //! `calicoctl`, `kube-controllers`, `calico-node`, `calico-felix` and `crds/`.
 
 mod beside;
+mod compared;
 mod with_nodes;
 
 use std::env;
@@ -11,26 +12,21 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::cluster::text;
-use crate::site::{Node, Site};
+use crate::node::{Node, Plugin};
+use crate::site::Site;
 use crate::support::{Call, Reply};
 
 fn program(name: &str) -> PathBuf {
     PathBuf::from(env::var_os("CALICO_BIN").expect("CALICO_BIN is set")).join(name)
 }
 
-/// The same call, to the real calico-ipam, with a lock of that node's own.
+fn calico_ipam() -> Plugin {
+    Plugin::CalicoIpam(program("calico-ipam"))
+}
+
+/// The same call, to the real calico-ipam.
 fn theirs(node: &Node, verb: &str, pod: &str) -> Call {
-    // It leaves a file in /run.
-    let call = node.call(verb, pod).exe(program("calico-ipam"));
-    let call = call.wrapper([
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        r#"mount -t tmpfs tmpfs /run && exec "$@""#,
-        "-",
-    ]);
-    call.key("ipam_lock_file", json!(node.network.path("calico.lock")))
+    node.call_to(&calico_ipam(), verb, pod)
 }
 
 impl Site<'_> {
@@ -61,6 +57,16 @@ impl Site<'_> {
             .args(settings)
             .arg(program(name));
         command
+    }
+
+    /// What calico-node does for `node` at each start.
+    fn allocate_tunnels(&self, host: &str, node: &str) {
+        let mut command = self.calico(
+            &["exec", host],
+            &[&format!("NODENAME={node}")],
+            "calico-node",
+        );
+        Reply::of(command.args(["-allocate-tunnel-addrs", "-allocate-tunnel-addrs-run-once"])).ok();
     }
 
     fn calicoctl(&self, args: &str) -> String {

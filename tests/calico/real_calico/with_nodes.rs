@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::program;
 use crate::cluster::{Cluster, eventually, text};
-use crate::site::{NETWORK, Site, assert_says, prepared};
+use crate::schemas::{Group, prepared};
+use crate::site::{NETWORK, Site, assert_says};
 use crate::support::{EXE, Reply};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
@@ -41,12 +42,7 @@ impl Site<'_> {
             node,
             "mkdir -p /var/lib/calico /run/calico; ip route replace default via 10.99.0.1",
         );
-        let mut tunnels = self.calico(
-            &["exec", node],
-            &[&format!("NODENAME={node}")],
-            "calico-node",
-        );
-        Reply::of(tunnels.args(["-allocate-tunnel-addrs", "-allocate-tunnel-addrs-run-once"])).ok();
+        self.allocate_tunnels(node, node);
         let settings = [
             &format!("FELIX_FELIXHOSTNAME={node}"),
             "FELIX_DATASTORETYPE=kubernetes",
@@ -98,7 +94,10 @@ impl Site<'_> {
 #[test]
 #[ignore = "needs root, kubelet and CALICO_BIN"]
 fn pods_ping_over_vxlan_while_a_node_switches_both_ways() {
-    let cluster = prepared(Cluster::up(2, &[("CLUSTER_POD_CIDRS", "")]));
+    let cluster = prepared(
+        Cluster::up(2, &[("CLUSTER_POD_CIDRS", "")]),
+        Group::chosen(),
+    );
     let site = Site::of(&cluster);
     site.initialise_calico();
     for (name, cidr, size, mode) in [
@@ -175,8 +174,61 @@ fn pods_ping_over_vxlan_while_a_node_switches_both_ways() {
 
 #[test]
 #[ignore = "needs root, kubelet and CALICO_BIN"]
+fn a_borrowed_address_and_a_fixed_one_that_moved_answer_pings() {
+    let cluster = prepared(
+        Cluster::up(2, &[("CLUSTER_POD_CIDRS", "")]),
+        Group::chosen(),
+    );
+    let site = Site::of(&cluster);
+    site.initialise_calico();
+    for (name, cidr, size, selector) in [
+        ("roomy", "10.67.0.0/16", 26, "all()"),
+        ("fixed", "10.68.0.0/24", 26, "!all()"),
+        ("small", "10.69.0.0/28", 28, "!all()"),
+    ] {
+        let spec = json!({"cidr": cidr, "blockSize": size, "nodeSelector": selector, "vxlanMode": "Always", "ipipMode": "Never"});
+        site.pool(name, spec);
+    }
+    for (node, host) in [("n1", 11), ("n2", 12)] {
+        site.run(&["plugin", node, EXE, "calico-ipam"]);
+        site.start_felix(node, host);
+        site.install_calico(node, json!({"type": "calico-ipam"}));
+    }
+    let _controller = site.controller();
+    let small = || Some(("ipv4pools", json!(["small"])));
+    let fixed = |address| Some(("ipAddrs", json!([address])));
+    site.start_pod("n1", "on-n1", None);
+    site.start_pod("n2", "on-n2", None);
+
+    site.start_pod("n1", "lender", small());
+    let borrowed = site.start_pod("n2", "borrower", small());
+    assert_says(&site.blocks(Some("n1")).join(" "), "10.69.0.0/28");
+    site.await_pings("on-n1", &borrowed);
+
+    site.start_pod("n1", "neighbour", fixed("10.68.0.8"));
+    let moves = site.start_pod("n1", "db", fixed("10.68.0.7"));
+    site.await_pings("on-n2", &moves);
+    site.kubectl(&["delete", "pod", "db"]);
+    assert_eq!(
+        site.start_pod("n2", "db", fixed("10.68.0.7")),
+        ["10.68.0.7"]
+    );
+    assert_says(&site.blocks(Some("n1")).join(" "), "10.68.0.0/26");
+    site.await_pings("on-n1", &moves);
+
+    site.assert_calico_finds_no_problem();
+    for node in ["n1", "n2"] {
+        site.sh(node, "/opt/cni/bin/block-ipam check");
+    }
+}
+
+#[test]
+#[ignore = "needs root, kubelet and CALICO_BIN"]
 fn with_use_pod_cidr_the_first_pod_skips_the_tunnels_address() {
-    let cluster = prepared(Cluster::up(1, &[("CLUSTER_POD_CIDRS", "10.69.0.0/16")]));
+    let cluster = prepared(
+        Cluster::up(1, &[("CLUSTER_POD_CIDRS", "10.69.0.0/16")]),
+        Group::chosen(),
+    );
     let site = Site::of(&cluster);
     site.initialise_calico();
     site.run(&["plugin", "n1", EXE, "host-local"]);

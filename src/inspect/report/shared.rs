@@ -1,0 +1,84 @@
+//! What a report says of blocks in which others allocate too.
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::Facts;
+use crate::address::AddressSet;
+use crate::allocate::Share;
+use crate::config::Pool;
+
+/// One pool's figures, under a ledger of shared blocks.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SharedUsage {
+    /// Addresses that this node has marked.
+    pub marked: u128,
+    /// Of `marked`, those that no lease holds, and that no other node can have.
+    pub idle_marked: u128,
+    /// This node's leases in blocks that are not routed to it.
+    pub borrowed: u128,
+    /// Addresses that no node has marked or allocated. Known only from every node's claims.
+    pub unallocated: Option<u128>,
+    /// Whether a node may have addresses in other nodes' blocks.
+    pub borrowing: bool,
+}
+
+/// The ledger's answer about this node.
+#[derive(Default)]
+pub struct OwnShares {
+    pub blocks: Vec<(IpNet, Share)>,
+    pub lends: bool,
+    /// Allocated to this node, for leases that have ended.
+    pub owed: AddressSet,
+}
+
+impl Facts<'_> {
+    /// `None` with another ledger, or if it gave no answer.
+    pub(super) fn shared_usage(&self, pool: &Pool, held: &AddressSet) -> Option<SharedUsage> {
+        let own = self.own_shares.as_ref()?;
+        let marked = own
+            .blocks
+            .iter()
+            .flat_map(|(_, share)| share.marked.spans());
+        let marked = AddressSet::of(pool.range).intersect(&marked.collect());
+        let borrowed = own.blocks.iter().filter(|(_, share)| share.is_borrowed);
+        let borrowed = held.intersect(&borrowed.map(|(cidr, _)| *cidr).collect());
+        let unallocated = || pool.eligible.minus(&self.allocated()).size();
+        Some(SharedUsage {
+            marked: marked.size(),
+            idle_marked: marked.minus(held).size(),
+            borrowed: borrowed.intersect(&AddressSet::of(pool.range)).size(),
+            unallocated: self.claims.is_some().then(unallocated),
+            borrowing: own.lends,
+        })
+    }
+
+    pub(super) fn is_borrowed(&self, block: IpNet) -> bool {
+        let mut own = self.own_shares.iter().flat_map(|it| &it.blocks);
+        own.any(|(cidr, share)| *cidr == block && share.is_borrowed)
+    }
+
+    /// Addresses that are someone's other than this host's, as far as the ledger has said.
+    pub(super) fn elsewhere(&self) -> AddressSet {
+        let Some(own) = &self.own_shares else {
+            let claimed = self.claims.iter().flatten().map(|claim| claim.cidr);
+            let is_filed = |cidr: &IpNet| self.snapshot.blocks.iter().any(|it| it.id.cidr == *cidr);
+            return claimed.filter(|cidr| !is_filed(cidr)).collect();
+        };
+        let marked = own
+            .blocks
+            .iter()
+            .flat_map(|(_, share)| share.marked.spans());
+        self.allocated().minus(&marked.collect())
+    }
+
+    /// Whatever is not free in the blocks of any node.
+    fn allocated(&self) -> AddressSet {
+        let claims = || self.claims.iter().flatten();
+        let free = claims()
+            .flat_map(|it| &it.share)
+            .flat_map(|it| it.free.spans());
+        AddressSet::from_iter(claims().map(|it| it.cidr)).minus(&free.collect())
+    }
+}
