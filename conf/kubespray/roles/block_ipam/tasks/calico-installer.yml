@@ -1,15 +1,14 @@
 ---
-# Kubespray has no variable for this. Its "kubectl apply" keeps a variable that it never set.
-- name: Change what calico-node's installer leaves alone
-  when: block_ipam_skips | sort != block_ipam_calico_skips | sort
+# Release 0.1.0 put calico-ipam in SKIP_CNI_BINARIES, which leaves a new node without one.
+# Kubespray's "kubectl apply" keeps a variable that it never set.
+- name: Take calico-ipam out of what calico-node's installer skips
+  when: "'calico-ipam' in block_ipam_calico_skips"
   delegate_to: "{{ block_ipam_control_plane }}"
   run_once: true # noqa: run-once[task]
   vars:
-    block_ipam_skips: >-
-      {{ block_ipam_calico_skips | reject('eq', 'calico-ipam') | list
-         + (['calico-ipam'] if block_ipam_state == 'present' else []) }}
+    block_ipam_skips: "{{ block_ipam_calico_skips | reject('eq', 'calico-ipam') | list }}"
   block:
-    - name: Set SKIP_CNI_BINARIES
+    - name: Change SKIP_CNI_BINARIES
       ansible.builtin.command:
         cmd: >-
           {{ block_ipam_kubectl }} --namespace kube-system patch daemonset calico-node --patch-file /dev/stdin
@@ -25,7 +24,6 @@
       check_mode: false
       changed_when: true
 
-    # Until then, a pod of the old kind could still run its installer.
     - name: Wait until calico-node has restarted
       ansible.builtin.command: >-
         {{ block_ipam_kubectl }} --namespace kube-system rollout status daemonset calico-node

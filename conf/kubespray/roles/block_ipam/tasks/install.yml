@@ -10,12 +10,11 @@
 
 - name: Link to it
   ansible.builtin.file:
-    src: "{{ 'block-ipam' if item is search('calico-ipam$') else block_ipam_executable }}"
-    dest: "{{ item }}"
+    src: "{{ block_ipam_executable }}"
+    dest: "{{ block_ipam_bin_dir }}/block-ipam"
     state: link
     force: true
     follow: false
-  loop: "{{ [block_ipam_bin_dir ~ '/block-ipam'] + (['/opt/cni/bin/calico-ipam'] if block_ipam_ledger == 'calico' else []) }}"
 
 # While this folder exists, every lease is mirrored there. Kubespray puts its own ConfigMap back
 # at each run, and host-local must then know which addresses are taken.

@@ -23,16 +23,21 @@
       ansible.builtin.include_tasks: manifests.yml
       when: block_ipam_ledger == 'kubernetes'
 
-    - name: Keep Calico's installer from replacing calico-ipam
-      ansible.builtin.include_tasks: calico-installer.yml
-      when: block_ipam_ledger == 'calico'
-
     - name: Install on the node
       ansible.builtin.import_tasks: install.yml
 
     - name: Change the network that Calico's installer writes
       ansible.builtin.include_tasks: calico-network.yml
       when: block_ipam_under_calico
+
+    # Not before every node has the units: one without them would lose its link for good.
+    - name: Let Calico's installer write calico-ipam
+      ansible.builtin.include_tasks: calico-installer.yml
+      when: block_ipam_ledger == 'calico' and block_ipam_whole_cluster
+
+    - name: Take calico-ipam's place
+      ansible.builtin.include_tasks: calico-link.yml
+      when: block_ipam_ledger == 'calico'
   always:
     - name: Remove the staging folder
       ansible.builtin.file:

@@ -5,6 +5,13 @@
 - name: Hand back to calico-ipam
   when: block_ipam_ledger == 'calico'
   block:
+    - name: Stop restoring the link
+      ansible.builtin.systemd_service:
+        name: block-ipam-calico.path
+        state: stopped
+        enabled: false
+      when: "'/etc/systemd/system/block-ipam-calico.path' in block_ipam_paths"
+
     # Calico's two plugins are one executable, which acts by its name.
     - name: Put calico-ipam back
       ansible.builtin.copy:
@@ -18,7 +25,7 @@
       ansible.builtin.command: "{{ block_ipam_executable }} hand-back --config {{ block_ipam_conflist }}"
       changed_when: true
 
-    - name: Let Calico's installer replace calico-ipam again
+    - name: Let Calico's installer write calico-ipam
       ansible.builtin.import_tasks: calico-installer.yml
       when: block_ipam_whole_cluster
 

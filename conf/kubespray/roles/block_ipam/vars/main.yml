@@ -60,6 +60,8 @@ block_ipam_all_units:
   - {name: block-ipam-gc.timer, wanted: true, started: true}
   - {name: block-ipam-gc-nodes.service, wanted: "{{ block_ipam_collects_nodes }}", started: false}
   - {name: block-ipam-gc-nodes.timer, wanted: "{{ block_ipam_collects_nodes }}", started: true}
+  - {name: block-ipam-calico.service, wanted: "{{ block_ipam_ledger == 'calico' }}", started: false}
+  - {name: block-ipam-calico.path, wanted: "{{ block_ipam_ledger == 'calico' }}", started: true}
   - {name: block-ipam-routes.service, wanted: "{{ block_ipam_ledger == 'kubernetes' }}", started: true}
   - name: block-ipam-masquerade.service
     wanted: "{{ block_ipam_masquerade | bool and not block_ipam_under_calico }}"
