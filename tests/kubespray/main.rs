@@ -8,7 +8,9 @@ mod image;
 mod support;
 
 mod ansible;
+mod calico_node;
 mod real_calico;
 mod settings;
+mod simulated_calico;
 mod site;
 mod with_nodes;

@@ -1,13 +1,15 @@
 //! The role under Calico's real installer, main plugin and Felix.
 
+use std::env;
 use std::path::PathBuf;
-use std::{env, fs};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{feed, text};
-use crate::image::Image;
+use crate::calico_node;
+use crate::cluster::text;
 use crate::site::{NODES, Site, Way};
+use crate::support::run;
 
 const CALICO: &str = "/apis/crd.projectcalico.org/v1";
 
@@ -15,52 +17,10 @@ fn program(name: &str) -> PathBuf {
     PathBuf::from(env::var_os("CALICO_BIN").expect("CALICO_BIN names Calico's programs")).join(name)
 }
 
-/// What each run of Kubespray does, with the `ipam` section that it would write.
-fn apply_calico(site: &Site, ipam: &Value) {
-    let manifests = include_str!("fixtures/calico.yaml").replace("__IPAM__", &ipam.to_string());
-    let applied = feed(
-        &mut site.script(&["kubectl", "apply", "--force", "-f", "-"]),
-        &manifests,
-    );
-    assert!(applied.status.success(), "{applied:?}");
-}
-
-fn await_calico_node(site: &Site) {
-    site.kubectl(&[
-        "-n",
-        "kube-system",
-        "rollout",
-        "status",
-        "ds/calico-node",
-        "--timeout=5m",
-    ]);
-}
-
-fn restart_calico_node(site: &Site) {
-    site.kubectl(&["-n", "kube-system", "rollout", "restart", "ds/calico-node"]);
-    await_calico_node(site);
-}
-
 fn start_calico(site: &Site, ipam: &Value, pools: &[&str], vxlan: &str) {
-    let image = Image::busybox();
-    for name in ["install", "calico"] {
-        image.copy(&program(name), &format!("/opt/cni/bin/{name}"));
-    }
-    fs::hard_link(
-        image.path("/opt/cni/bin/calico"),
-        image.path("/opt/cni/bin/calico-ipam"),
-    )
-    .unwrap();
-    image.import(site, &NODES, "localhost/calico-cni:test", json!({}));
+    calico_node::import_image(site, &program("install"), &program("calico"));
     site.kubectl(&["create", "-f", text(&program("crds"))]);
-    site.kubectl(&[
-        "wait",
-        "--for",
-        "condition=Established",
-        "crd",
-        "--all",
-        "--timeout=3m",
-    ]);
+    calico_node::await_crds(site);
     for (index, cidr) in pools.iter().enumerate() {
         let pool = json!({
             "apiVersion": "crd.projectcalico.org/v1", "kind": "IPPool",
@@ -69,7 +29,7 @@ fn start_calico(site: &Site, ipam: &Value, pools: &[&str], vxlan: &str) {
         });
         site.request("POST", &format!("{CALICO}/ippools"), &pool);
     }
-    apply_calico(site, ipam);
+    calico_node::apply(site, ipam);
     for (node, host) in NODES.into_iter().zip(11..) {
         let annotations = json!({
             "projectcalico.org/IPv4Address": format!("10.99.0.{host}/24"),
@@ -98,7 +58,7 @@ fn start_calico(site: &Site, ipam: &Value, pools: &[&str], vxlan: &str) {
         );
         site.run(&["daemon", node, "felix", "sh", "-c", &felix]);
     }
-    await_calico_node(site);
+    calico_node::await_rollout(site);
 }
 
 fn holds(site: &Site, node: &str, addresses: &[String]) -> bool {
@@ -134,8 +94,11 @@ fn it_replaces_calico_ipam_survives_restarts_and_hands_back_with_nodes() {
 
     site.ansible(&[]).changed();
     assert_eq!(site.crds(), crds);
-    apply_calico(&site, &ipam);
-    restart_calico_node(&site);
+    assert!(NODES.iter().all(|node| calico_node::is_linked(&site, node)));
+    assert_eq!(calico_node::skips(&site), None);
+    calico_node::apply(&site, &ipam);
+    calico_node::restart(&site);
+    calico_node::await_links(&site);
     let during = site.start_pods("during");
     assert!(holds(&site, "n1", &during[0]) && holds(&site, "n2", &during[1]));
     site.ping("n1-during", &[&before[1][..], &during[1]].concat());
@@ -152,8 +115,41 @@ fn it_replaces_calico_ipam_survives_restarts_and_hands_back_with_nodes() {
         blocks.contains("n2-during") && !blocks.contains("block-ipam."),
         "{blocks}"
     );
-    let daemonset = site.get("/apis/apps/v1/namespaces/kube-system/daemonsets/calico-node");
-    assert!(!daemonset["spec"].to_string().contains("SKIP_CNI_BINARIES"));
+}
+
+/// The playbook of release 0.1.0, beside its role.
+fn first_playbook(site: &Site) -> PathBuf {
+    let unpack = r#"git archive 359db8f conf | tar -x -C "$0""#;
+    let mut shell = Command::new("sh");
+    shell.current_dir(env!("CARGO_MANIFEST_DIR"));
+    run(shell.args(["-ec", unpack]).arg(site.scratch("")));
+    site.scratch("conf/kubespray/block-ipam.yml")
+}
+
+#[test]
+#[ignore = "needs root, Ansible, nodes, CALICO_BIN and the git history"]
+fn it_moves_over_what_the_first_role_installed_with_nodes() {
+    let vars = json!({"kube_network_plugin": "calico", "kube_pods_subnet": "10.76.0.0/16"});
+    let site = Site::up(Way::Playbook, "", vars);
+    let ipam = json!({"type": "calico-ipam", "assign_ipv4": "true"});
+    start_calico(&site, &ipam, &["10.76.0.0/16"], "Always");
+    site.play(&first_playbook(&site)).changed();
+    assert_eq!(calico_node::skips(&site).unwrap(), "calico-ipam");
+    let before = site.start_pods("before");
+    let untouched = site.footprint();
+    site.ansible(&["--check"]).changed();
+    assert_eq!(site.footprint(), untouched);
+    assert_eq!(calico_node::skips(&site).unwrap(), "calico-ipam");
+
+    site.ansible(&[]).changed();
+    assert_eq!(calico_node::skips(&site), None);
+    calico_node::await_rollout(&site);
+    let after = site.start_pods("after");
+    for (index, node) in NODES.into_iter().enumerate() {
+        assert!(holds(&site, node, &before[index]) && holds(&site, node, &after[index]));
+    }
+    site.ping("n1-after", &before[1]);
+    site.ansible(&[]).changed_nothing();
 }
 
 #[test]
@@ -171,7 +167,7 @@ fn it_follows_calico_ipam_host_local_and_gives_way_to_host_local_with_nodes() {
     site.run(&["routes"]); // In BIRD's place.
 
     site.ansible(&[]).changed();
-    restart_calico_node(&site);
+    calico_node::restart(&site);
     let ours = site.start_pods("ours");
     assert_eq!(ours[1].len(), 2);
     assert!(holds(&site, "n2", &ours[1]));

@@ -1,6 +1,7 @@
 //! A two-node cluster as Kubespray leaves it, and an inventory for it. n1 is the control plane.
 
 use std::ops::Deref;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -105,6 +106,11 @@ impl Site {
     /// A run with these variables changed.
     pub fn ansible_with(&self, vars: Value) -> Run {
         self.ansible(&["--extra-vars", &vars.to_string()])
+    }
+
+    /// A run of another playbook.
+    pub fn play(&self, playbook: &Path) -> Run {
+        Run::of(self.command().arg(playbook))
     }
 
     fn command(&self) -> Command {

@@ -7,6 +7,7 @@ mod image;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod calico_ipam;
 mod cargo;
 mod release;
 mod with_nodes;

@@ -1,6 +1,7 @@
 //! What `scripts/package` makes.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -23,13 +24,13 @@ fn package(executable: &str, output: &Path) -> Reply {
     )
 }
 
-struct Release {
+pub struct Release {
     folder: TempDir,
     files: Vec<PathBuf>,
 }
 
 impl Release {
-    fn make() -> Release {
+    pub fn make() -> Release {
         let folder = TempDir::with_prefix("a release ").unwrap();
         let listed = package(EXE, folder.path()).ok().stdout.clone();
         Release {
@@ -39,7 +40,7 @@ impl Release {
     }
 
     /// The file with this in its name, its checksum checked.
-    fn file(&self, part: &str) -> &Path {
+    pub fn file(&self, part: &str) -> &Path {
         let name = |file: &Path| file.file_name().unwrap().to_str().unwrap().to_owned();
         let file = self
             .files
@@ -131,6 +132,7 @@ fn the_debian_package_installs_works_and_leaves_nothing_behind() {
             "routes --watch",
         ),
         ("lib/systemd/system/block-ipam-gc.timer", "[Timer]"),
+        ("lib/systemd/system/block-ipam-calico.path", "[Path]"),
         (
             "share/doc/block-ipam/examples/kubespray/block-ipam.yml",
             "hosts:",
@@ -142,6 +144,8 @@ fn the_debian_package_installs_works_and_leaves_nothing_behind() {
         );
     }
 
+    // With no Calico to go back to, the link must go too.
+    symlink("block-ipam", root.path().join("opt/cni/bin/calico-ipam")).unwrap();
     dpkg(&["--purge", "block-ipam"]);
     assert!(!usr.exists() && !root.path().join("opt").exists());
 }
