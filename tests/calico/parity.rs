@@ -80,10 +80,10 @@ fn a_fixed_address_moves(new: NewNode) {
 
 fn fixed_addresses_of_one_block_serve_two_nodes(new: NewNode) {
     let site = Site::with_pool("10.58.0.0/16", 26);
-    site.calico_block("n1", "10.58.1.0/26", &".".repeat(64));
     let reserved = json!({"reservedCIDRs": ["10.58.1.10/32", "10.58.1.11/32"]});
     site.put("IPReservation", "fixed", reserved);
     let nodes = nodes(&site, new, 2);
+    nodes[0].ask("makes-the-block", "10.58.1.1").ok();
     assert_in(&nodes[0].add("ordinary"), "10.58.1.0/26");
     assert_eq!(nodes[0].ask("a", "10.58.1.10").ip(), "10.58.1.10");
     assert_eq!(nodes[1].ask("b", "10.58.1.11").ip(), "10.58.1.11");

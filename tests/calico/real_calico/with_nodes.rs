@@ -83,7 +83,7 @@ impl Site<'_> {
         )
         .unwrap();
         let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
-        // The others were found in use: the tunnels', and those of calico-ipam's pods.
+        // The others are the tunnels', which were found in use.
         let leases = leases.filter(|lease| lease["containerId"].is_string());
         leases
             .map(|lease| lease["address"].as_str().unwrap().to_owned())
@@ -145,7 +145,8 @@ fn pods_ping_over_vxlan_while_a_node_switches_both_ways() {
     assert_says(&pooled[0], "10.68.0.");
     let single = site.start_pod("n1", "single", Some(("ipFamilies", json!(["IPv4"]))));
     assert_eq!(single.len(), 1);
-    ours.extend([fixed, pooled, single].concat());
+    // The runtime's cached result has made the old pod's addresses leases too.
+    ours.extend([fixed, pooled, single, old].concat());
     assert_eq!(site.leased("n1"), ours.iter().cloned().collect());
     site.await_pings("peer", &ours);
 
@@ -155,7 +156,7 @@ fn pods_ping_over_vxlan_while_a_node_switches_both_ways() {
     println!("{report}");
     assert_eq!(report.matches("default/").count(), ours.len());
     let new = site.start_pod("n1", "new", None);
-    let all = [old, ours, new].concat();
+    let all = [ours, new].concat();
     assert_eq!(
         all.iter().collect::<BTreeSet<_>>().len(),
         all.len(),
