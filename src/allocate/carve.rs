@@ -4,6 +4,11 @@
 use ipnet::IpNet;
 
 use crate::address::{Address, AddressSet, Span};
+use crate::config::{Pool, Sizing};
+
+/// A claim that shrinks takes at most this fraction of what is unclaimed. So little of a pool is
+/// idle on other nodes by the time that one finds nothing to claim.
+const SHARES: u128 = 32;
 
 /// A block of the full size that holds a `wanted` address and overlaps nothing `taken`. `index`
 /// chooses among those addresses; 0 gives the lowest block.
@@ -36,4 +41,135 @@ pub fn fitted_block(address: Address, taken: &AddressSet, size: u8) -> Option<Ip
 pub fn next_block(wanted: &AddressSet, taken: &AddressSet, size: u8, index: u128) -> Option<IpNet> {
     whole_block(wanted, taken, size, index)
         .or_else(|| fitted_block(wanted.minus(taken).nth_wrapping(index)?, taken, size))
+}
+
+/// Whether the pool is too small for a whole block to be a fair share, even when it is empty.
+pub fn is_small(pool: &Pool) -> bool {
+    pool.eligible.size() < SHARES * pool.block_len()
+}
+
+/// What is known of a pool's claims, to a node that wants another.
+pub struct Room<'a> {
+    pub pool: &'a Pool,
+    /// The eligible addresses of which it is known whether they are claimed.
+    pub seen: AddressSet,
+    /// What a new claim must not overlap.
+    pub taken: AddressSet,
+}
+
+impl Room<'_> {
+    /// A block of the full size, if the pool's sizing allows one. `index` is as for [`whole_block`].
+    pub fn whole_block(&self, index: u128) -> Option<IpNet> {
+        let block = whole_block(&self.seen, &self.taken, self.pool.block_size, index);
+        block.filter(|_| self.allows_whole_blocks())
+    }
+
+    /// What to claim once all of the pool has been seen.
+    pub fn best_block(&self, index: u128) -> Option<IpNet> {
+        let whole = self.whole_block(index);
+        if whole.is_some() || self.pool.sizing == Sizing::WholeOnly {
+            return whole;
+        }
+        next_block(&self.seen, &self.taken, self.share(), index)
+    }
+
+    pub fn block_around(&self, address: Address) -> Option<IpNet> {
+        let whole = address.block(self.pool.block_size);
+        if self.allows_whole_blocks() && !self.taken.overlaps(whole) {
+            return Some(whole);
+        }
+        let smaller = fitted_block(address, &self.taken, self.share());
+        smaller.filter(|_| self.pool.sizing != Sizing::WholeOnly)
+    }
+
+    fn allows_whole_blocks(&self) -> bool {
+        self.pool.sizing != Sizing::Shrinking || self.share() == self.pool.block_size
+    }
+
+    /// The prefix length of a fair share. The rest of the pool is taken to be like the part seen.
+    fn share(&self) -> u8 {
+        let scale = self.pool.eligible.size() / self.seen.size().max(1);
+        let unclaimed = self.seen.minus(&self.taken).size().saturating_mul(scale);
+        let bits = (unclaimed / SHARES).checked_ilog2().unwrap_or(0);
+        let share = self.pool.family().bits().saturating_sub(bits as u8);
+        share.max(self.pool.block_size)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Sizing::{Shrinking, WholeFirst, WholeOnly};
+    use crate::config::{Layout, PoolOptions, Rules};
+
+    fn pool(cidr: &str, sizing: Sizing) -> Pool {
+        let pools = [(cidr.parse().unwrap(), PoolOptions::default())];
+        let layout = Layout::of_pools(&pools, &Rules::default()).unwrap();
+        Pool {
+            sizing,
+            ..layout.sets[0][0].clone()
+        }
+    }
+
+    fn set(words: &str) -> AddressSet {
+        let spans = words
+            .split_whitespace()
+            .map(|it| it.parse::<Span>().unwrap());
+        spans.collect()
+    }
+
+    #[test]
+    fn a_claim_shrinks_with_what_is_unclaimed_unless_its_size_is_fixed() {
+        let most = "10.0.0.0-10.0.255.15";
+        for (cidr, sizing, taken, expected) in [
+            ("10.0.0.0/16", Shrinking, "", Some(26)),
+            ("10.0.0.0/16", Shrinking, "10.0.0.0-10.0.246.255", Some(26)),
+            ("10.0.0.0/16", Shrinking, "10.0.0.0-10.0.248.255", Some(27)),
+            ("10.0.0.0/16", Shrinking, most, Some(30)),
+            ("10.0.0.0/16", WholeFirst, most, Some(26)),
+            ("10.0.0.0/24", Shrinking, "", Some(30)),
+            ("10.0.0.0/24", Shrinking, "10.0.0.0/25", Some(31)),
+            ("10.0.0.0/27", Shrinking, "", Some(32)),
+            ("10.0.0.0/27", Shrinking, "10.0.0.0/27", None),
+            ("10.0.0.0/27", WholeOnly, "", Some(27)),
+            ("10.0.0.0/25", WholeFirst, "10.0.0.9 10.0.0.99", Some(31)),
+            ("10.0.0.0/25", WholeOnly, "10.0.0.9 10.0.0.99", None),
+            ("fd00::/8", Shrinking, "", Some(122)),
+            ("fd00::/120", Shrinking, "", Some(126)),
+        ] {
+            let pool = &pool(cidr, sizing);
+            let (seen, taken) = (pool.eligible.clone(), set(taken));
+            let room = Room { pool, seen, taken };
+            let block = room.best_block(20);
+            assert_eq!(
+                block.map(|it| it.prefix_len()),
+                expected,
+                "{cidr} {sizing:?}"
+            );
+            assert!(block.is_none_or(|it| !room.taken.overlaps(it)));
+            let address = room.seen.minus(&room.taken).nth_wrapping(70);
+            let around = address.and_then(|it| room.block_around(it));
+            assert_eq!(
+                around.map(|it| it.prefix_len()),
+                expected,
+                "{cidr} {sizing:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_part_of_the_pool_stands_for_the_whole() {
+        for (taken, is_whole) in [
+            ("10.0.0.0-10.0.14.255", true),
+            ("10.0.0.0-10.0.15.191", false),
+        ] {
+            let pool = &pool("10.0.0.0/16", Shrinking);
+            let seen = pool.eligible.intersect(&set("10.0.0.0/20"));
+            let taken = set(taken);
+            assert_eq!(
+                Room { pool, seen, taken }.whole_block(0).is_some(),
+                is_whole
+            );
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::refusal::{Refusal, unavailable};
 use crate::address::{Address, Family};
-use crate::config::{Layout, Pool, PoolSelection, excerpt};
+use crate::config::{Layout, Openness, Pool, PoolSelection, excerpt};
 
 /// One address that the attachment does not hold yet.
 pub struct Demand<'a> {
@@ -44,7 +44,7 @@ pub fn demands<'a>(
         let Some(family) = pools.first().map(Pool::family) else {
             continue;
         };
-        let pool_of = |ip: &Address| pools.iter().find(|pool| pool.range.contains(*ip));
+        let pool_of = |ip: &Address| pools.iter().find(|pool| pool.has(*ip));
         let present = held
             .iter()
             .copied()
@@ -107,12 +107,12 @@ pub fn widest_demands<'a>(
         if pools.is_empty() {
             pools.extend(all);
         }
-        pools.retain(|pool| !pool.options.disabled);
+        pools.retain(|pool| !pool.options.is_closed());
         if pools.is_empty() {
             let who = "any pod".to_owned();
             return Err(Refusal::NoPool { family, who });
         }
-        if pools.iter().all(|pool| pool.eligible.is_empty()) {
+        if !pools.iter().any(|pool| pool.can_lease(pool.cidr)) {
             return Err(Refusal::BadChoice(format!(
                 "every {family} address is reserved or excluded"
             )));
@@ -149,13 +149,15 @@ pub fn check_families(
 }
 
 fn check_request(address: Address, pool: &Pool, namespace: Option<&str>) -> Result<(), Refusal> {
-    let why = if pool.options.disabled {
+    let why = if pool.options.openness == Openness::Disabled {
         format!("pool {pool} is disabled")
+    } else if pool.options.openness == Openness::OtherNodes {
+        format!("the nodeSelector of pool {pool} leaves this node out")
     } else if !pool.admits(namespace) {
         format!("pool {pool} is not open to {}", who(namespace))
     } else if pool.reserved.contains(address) {
         format!("it is reserved as a gateway, tunnel, network or broadcast address of {pool}")
-    } else if !pool.eligible.contains(address) {
+    } else if !pool.can_lease(address) {
         "it is excluded".to_owned()
     } else {
         return Ok(());
@@ -197,9 +199,13 @@ fn open_pools<'a>(
 ) -> Result<Vec<&'a Pool>, Refusal> {
     let mut chosen = named_pools(pools, family, named)?;
     if named.is_empty() {
-        chosen.extend(pools.iter().filter(|pool| !pool.options.on_request));
+        chosen.extend(
+            pools
+                .iter()
+                .filter(|pool| pool.options.openness != Openness::Manual),
+        );
     }
-    chosen.retain(|pool| !pool.options.disabled && pool.admits(namespace));
+    chosen.retain(|pool| !pool.options.is_closed() && pool.admits(namespace));
     match (chosen.is_empty(), named.first()) {
         (false, _) => Ok(chosen),
         (true, None) => Err(Refusal::NoPool {
@@ -207,7 +213,7 @@ fn open_pools<'a>(
             who: who(namespace),
         }),
         (true, Some(word)) => Err(Refusal::BadChoice(format!(
-            "pool {:?} is asked for, but it is disabled or not open to {}",
+            "pool {:?} is asked for, but it is disabled or not open to {} on this node",
             excerpt(word),
             who(namespace)
         ))),

@@ -84,13 +84,17 @@ pub enum Example {
 
 impl Example {
     pub fn network(self) -> ResolvedNetwork<'static> {
+        self.over("10.0.0.0/27")
+    }
+
+    pub fn over(self, pool: &str) -> ResolvedNetwork<'static> {
         let rules = Rules {
             block_size_v4: Some(30),
             edges: Edges::Ordinary,
             routed: true,
             ..Rules::default()
         };
-        let pools = [("10.0.0.0/27".parse().unwrap(), PoolOptions::default())];
+        let pools = [(pool.parse().unwrap(), PoolOptions::default())];
         ResolvedNetwork {
             node: "node",
             supply: Box::leak(Box::new(self)),
@@ -112,6 +116,7 @@ impl Supply for Example {
         Policy {
             owns_pools: *self == Example::Range,
             claims_in_cluster: *self == Example::Cluster,
+            shrinks_claims: *self == Example::Cluster,
             shares_blocks: *self == Example::Shared,
             ..Policy::default()
         }

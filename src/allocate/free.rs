@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::block::{Block, BlockId, blocks_in};
+use super::carve::is_small;
 use super::lease::Moment;
 use super::resolved::{Ownership, ResolvedNetwork};
 use crate::address::{Address, AddressSet, Family};
@@ -42,9 +43,8 @@ impl FreeAddresses<'_> {
             .map(|(address, _)| address)
     }
 
-    pub fn offers(&self, address: Address, pool: &Pool) -> bool {
-        pool.eligible.contains(address)
-            && self.usable.contains(address)
+    pub fn contains(&self, address: Address) -> bool {
+        self.usable.contains(address)
             && blocks_in(self.blocks, address).any(|block| block.is_vacant(address))
     }
 
@@ -66,6 +66,14 @@ impl FreeAddresses<'_> {
         idle_since.is_none_or(|since| idle_for(since) >= time)
     }
 
+    /// Whether other nodes may be short of addresses, as far as this one can tell without asking.
+    fn is_tight(&self, pool: &Pool) -> bool {
+        let mut claims = blocks_in(self.blocks, pool.range).map(|block| block.id.cidr);
+        is_small(pool)
+            || claims
+                .any(|cidr| cidr.prefix_len() > pool.block_size && pool.eligible.overlaps(cidr))
+    }
+
     /// Whether the empty `block` should go back, given those that are `going` already.
     fn can_spare(
         &self,
@@ -78,7 +86,8 @@ impl FreeAddresses<'_> {
             return false;
         }
         let pool = network.layout.pool_using(cidr);
-        let Some(pool) = pool.filter(|_| self.usable.overlaps(cidr)) else {
+        let Some(pool) = pool.filter(|it| it.eligible.overlaps(cidr) && self.usable.overlaps(cidr))
+        else {
             return true;
         };
         // No other node waits for it, and its file is the only memory of the reuse delay.
@@ -88,6 +97,9 @@ impl FreeAddresses<'_> {
             return false;
         }
         if cidr.prefix_len() != pool.block_size {
+            return true;
+        }
+        if network.policy().shrinks_claims && !network.cluster.is_confined && self.is_tight(pool) {
             return true;
         }
         let stays = |other: &&Block| other.id != block.id && !going.contains(&other.id);
@@ -105,9 +117,9 @@ impl FreeAddresses<'_> {
     }
 }
 
-/// The empty blocks that should go back: those that can give no lease, those of another size than
-/// today's, shared ones that have long been idle, and those whose pool has half a block free
-/// without them.
+/// The empty blocks that should go back: those that can give an ordinary pod no lease, those of
+/// another size than today's or in a tight pool, shared ones that have long been idle, and those
+/// whose pool has half a block free without them.
 pub fn spare_blocks(network: &ResolvedNetwork, blocks: &[Block], now: Moment) -> Vec<Block> {
     // The blocks of another node name are judged as that node would judge them.
     fn owner<'a>(network: &'a ResolvedNetwork, block: &'a Block) -> &'a str {
@@ -137,7 +149,7 @@ pub fn spare_blocks(network: &ResolvedNetwork, blocks: &[Block], now: Moment) ->
 
 #[cfg(test)]
 mod tests {
-    use super::super::examples::{Example, NOW, blocks};
+    use super::super::examples::{Example, NOW, blocks, claim};
     use super::*;
 
     #[test]
@@ -160,6 +172,20 @@ mod tests {
             let found = spare_blocks(&example.network(), &blocks(files), NOW);
             let found = Vec::from_iter(found.iter().map(|block| block.id.cidr.to_string()));
             assert_eq!(found.join(" "), spare, "{example:?} {files}");
+        }
+    }
+
+    #[test]
+    fn a_nodes_last_claim_is_spare_only_in_a_tight_pool() {
+        for (pool, files, spare) in [
+            ("10.0.0.0/26", "0:....:claimed", 1),
+            ("10.0.0.0/25", "0:....:claimed", 0),
+            ("10.0.0.0/25", "0:....:claimed 4:#:claimed", 1),
+        ] {
+            let (mut network, files) = (Example::Cluster.over(pool), blocks(files));
+            let claims = files.iter().map(|block| claim(&block.id.cidr.to_string()));
+            network.cluster.claims = claims.collect();
+            assert_eq!(spare_blocks(&network, &files, NOW).len(), spare, "{pool}");
         }
     }
 

@@ -6,7 +6,7 @@
 
 use super::reconcile::OwnClaim;
 use crate::address::{Address, AddressSet};
-use crate::config::Pool;
+use crate::config::{Openness, Pool};
 
 /// A pool with no more blocks than this is not marked at all.
 const SCARCE: u128 = 8;
@@ -39,7 +39,7 @@ pub struct Marking {
 impl Marking {
     pub fn of(pool: &Pool) -> Marking {
         let (len, blocks) = (pool.block_len(), pool.range.size() / pool.block_len());
-        let is_automatic = !pool.options.on_request && !pool.options.disabled;
+        let is_automatic = pool.options.openness == Openness::Open;
         if !is_automatic || blocks <= SCARCE || len < SMALLEST_RUN as u128 {
             return Marking::default();
         }
@@ -102,9 +102,10 @@ mod tests {
     use super::super::Origin;
     use super::super::examples::{address, claim};
     use super::*;
+    use crate::config::Openness::{Manual, Open};
     use crate::config::{Edges, Layout, PoolOptions, Rules};
 
-    fn marking(pool: &str, block_size: u32, on_request: bool) -> Marking {
+    fn marking(pool: &str, block_size: u32, openness: Openness) -> Marking {
         let rules = Rules {
             edges: Edges::LastResort,
             routed: true,
@@ -112,7 +113,7 @@ mod tests {
         };
         let options = PoolOptions {
             block_size: Some(block_size),
-            on_request,
+            openness,
             ..PoolOptions::default()
         };
         let layout = Layout::of_pools(&[(pool.parse().unwrap(), options)], &rules).unwrap();
@@ -137,17 +138,17 @@ mod tests {
 
     #[test]
     fn the_scarcer_a_pool_the_less_of_a_new_block_is_marked() {
-        for (pool, block_size, on_request, expected) in [
-            ("10.0.0.0/19", 26, false, 55),
-            ("10.0.0.0/20", 26, false, 16),
-            ("10.0.0.0/22", 26, false, 16),
-            ("10.0.0.0/23", 26, false, 0),
-            ("10.0.0.0/16", 26, true, 0),
-            ("10.0.0.0/16", 29, false, 5),
-            ("10.0.0.0/16", 30, false, 0),
+        for (pool, block_size, openness, expected) in [
+            ("10.0.0.0/19", 26, Open, 55),
+            ("10.0.0.0/20", 26, Open, 16),
+            ("10.0.0.0/22", 26, Open, 16),
+            ("10.0.0.0/23", 26, Open, 0),
+            ("10.0.0.0/16", 26, Manual, 0),
+            ("10.0.0.0/16", 29, Open, 5),
+            ("10.0.0.0/16", 30, Open, 0),
         ] {
             let free = Vec::from_iter((0..1 << (32 - block_size)).map(address));
-            let run = marking(pool, block_size, on_request).top_up(&free);
+            let run = marking(pool, block_size, openness).top_up(&free);
             assert_eq!(run.size(), expected, "{pool} in /{block_size}");
             assert!(!run.contains(address(0)));
         }
@@ -163,7 +164,7 @@ mod tests {
             (".M!mm...", ".kkkk..."),
             ("MaAcC...", "........"),
         ] {
-            let found = marking("10.0.0.0/16", 29, false).keep(&share(before), &at(before, "MAC!"));
+            let found = marking("10.0.0.0/16", 29, Open).keep(&share(before), &at(before, "MAC!"));
             assert_eq!(found, at(kept, "k"), "{before}");
         }
     }
@@ -172,7 +173,7 @@ mod tests {
     fn a_tight_pool_keeps_one_idle_run_once_there_are_more_than_two() {
         for (idle, kept) in [(32, 32), (33, 16)] {
             let picture = format!(".{:.<63}", "m".repeat(idle));
-            let found = marking("10.0.0.0/20", 26, false).keep(&share(&picture), &at("", ""));
+            let found = marking("10.0.0.0/20", 26, Open).keep(&share(&picture), &at("", ""));
             assert_eq!(found.size(), kept);
         }
     }
@@ -194,7 +195,7 @@ mod tests {
                 share: Some(share(picture)),
             };
             own.claim.per_lease = at(picture, "aA");
-            let (held, marking) = (at(picture, "MAC!"), marking("10.0.0.0/16", 29, false));
+            let (held, marking) = (at(picture, "MAC!"), marking("10.0.0.0/16", 29, Open));
             marking.review(&mut own, &held, &held, &at(relied_on, "k"));
             assert_eq!(own.confirmed, confirmed, "{picture} {relied_on}");
         }

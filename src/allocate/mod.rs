@@ -20,7 +20,9 @@ mod verdict;
 pub use block::{
     Block, BlockId, Claim, ClaimRef, ClaimState, Header, Vacancy, blocks_in, covered_by,
 };
-pub use carve::{fitted_block, next_block, whole_block};
+#[cfg(any(test, fuzzing))]
+pub use carve::next_block;
+pub use carve::{Room, fitted_block, whole_block};
 pub use demand::{Demand, check_families, demands, widest_demands};
 pub use free::spare_blocks;
 pub use lease::{

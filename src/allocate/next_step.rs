@@ -104,7 +104,9 @@ impl<'a> Attempt<'a> {
         if let (Some(address), Some(pool)) = (demand.requested, demand.pools.first()) {
             return self.requested(address, pool);
         }
-        let is_offered = |ip: &&Address| demand.pools.iter().any(|it| self.free.offers(**ip, it));
+        let is_offered = |ip: &&Address| {
+            demand.pools.iter().any(|it| it.eligible.contains(**ip)) && self.free.contains(**ip)
+        };
         if let Some(address) = self.previous.iter().find(is_offered) {
             return Ok(Choice::Take(*address));
         }
@@ -198,10 +200,10 @@ impl<'a> Attempt<'a> {
         if may_ask && policy.shares_blocks {
             return Ok(ask());
         }
-        if self.free.offers(address, pool) {
+        if self.free.contains(address) {
             return Ok(Choice::Take(address));
         }
-        if block.is_none() && !self.may_add_block(pool.family()) {
+        if block.is_none() && !self.may_add_block(pool) {
             return Err(unavailable(address, self.at_limit()));
         }
         if may_ask {
@@ -228,24 +230,40 @@ impl<'a> Attempt<'a> {
             choices: others,
             containing,
             local: self.covered.clone(),
+            on_request: self.network.layout.on_request(),
             in_use,
-            may_add_block: self.may_add_block(pool.family()),
+            may_add_block: self.may_add_block(pool),
         }
     }
 
-    fn may_add_block(&self, family: Family) -> bool {
+    fn may_add_block(&self, pool: &Pool) -> bool {
+        let Some(limit) = self.network.max_blocks else {
+            return true;
+        };
         let counts = |block: &&Block| {
             let cidr = block.id.cidr;
             let has_allocations = match self.network.ownership(block) {
                 Ownership::ByClaim(claim) => !claim.per_lease.is_empty(),
                 _ => false,
             };
-            Family::of(cidr) == family
+            Family::of(cidr) == pool.family()
                 && (self.free.usable.overlaps(cidr)
                     || has_allocations && self.network.layout.pool_using(cidr).is_some())
         };
-        let limit = self.network.max_blocks;
-        limit.is_none_or(|limit| self.free.blocks.iter().filter(counts).count() < limit as usize)
+        let own = self.free.blocks.iter().filter(counts);
+        if !self.network.policy().shrinks_claims {
+            return own.count() < limit as usize;
+        }
+        // A claim that has shrunk counts as its part of a block.
+        let part = |block: &Block| {
+            let whole = self
+                .network
+                .layout
+                .pool_using(block.id.cidr)
+                .unwrap_or(pool);
+            (block.id.span().size() as f64 / whole.block_len() as f64).min(1.0)
+        };
+        own.map(part).sum::<f64>() < limit.into()
     }
 
     fn at_limit(&self) -> String {
@@ -265,7 +283,7 @@ impl<'a> Attempt<'a> {
     fn full(&self, demand: &Demand) -> Refusal {
         const POOLS_NAMED: usize = 8;
         let pools = || demand.pools.iter();
-        let limited = pools().any(|pool| !self.may_add_block(pool.family()));
+        let limited = pools().any(|pool| !self.may_add_block(pool));
         let figures = pools().take(POOLS_NAMED).map(|pool| self.figures(pool));
         let figures = Vec::from_iter(figures.chain(limited.then(|| self.at_limit()))).join("; ");
         let matters = |block: &Block| pools().any(|pool| pool.eligible.overlaps(block.id.cidr));
@@ -306,6 +324,7 @@ impl<'a> Attempt<'a> {
         );
         for (count, what) in [
             (pool.excluded(), "excluded"),
+            (pool.on_request.size(), "given only on request"),
             (on_host.size(), "on this host's interfaces"),
             (
                 not_usable.minus(&on_host).size(),

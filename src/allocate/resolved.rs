@@ -35,6 +35,8 @@ pub struct Policy {
     pub pools_in_turn: bool,
     /// Others allocate in the node's blocks, and the node in theirs, so a claim is to addresses.
     pub shares_blocks: bool,
+    /// The tighter a pool, the smaller its claims, and the sooner they go back.
+    pub shrinks_claims: bool,
 }
 
 /// The block that a node would like.
@@ -47,6 +49,8 @@ pub struct BlockRequest {
     pub containing: Option<Address>,
     /// The node's block files, which a new block must not overlap.
     pub local: AddressSet,
+    /// The network's addresses that are given on request. In a cluster each is claimed alone.
+    pub on_request: AddressSet,
     /// Where blocks are shared: addresses that the node could not lease, though they may be free.
     pub in_use: AddressSet,
     /// Whether the node is below its limit of blocks. If not, only a block that it has may grow.
@@ -109,6 +113,8 @@ pub struct ClusterView {
     pub allocated: AddressSet,
     /// Claims that must not go back, though they may be empty.
     pub pinned: AddressSet,
+    /// The node claims only inside its podCIDR, and its claims are the record of that.
+    pub is_confined: bool,
     /// The subnets of an old bridge. Its pods could not reach a routed pod that lives in one.
     pub last_resort: AddressSet,
 }

@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<Status> {
 
 type PoolGauge = (&'static str, &'static str, fn(&PoolUsage) -> u128);
 
-const POOL_GAUGES: [PoolGauge; 5] = [
+const POOL_GAUGES: [PoolGauge; 6] = [
     (
         "pool_addresses",
         "Addresses that the pool can lease.",
@@ -83,6 +83,11 @@ const POOL_GAUGES: [PoolGauge; 5] = [
         "pool_excluded_addresses",
         "Addresses that the configuration excludes.",
         |pool| pool.excluded,
+    ),
+    (
+        "pool_on_request_addresses",
+        "Addresses that are given only to a pod that asks for one.",
+        |pool| pool.on_request,
     ),
 ];
 

@@ -4,6 +4,7 @@ use super::configs::{Configs, Credentials};
 use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, or_dash};
 use super::{Result, Status};
 use crate::address::Address;
+use crate::config::Openness;
 use crate::inspect::figure;
 use crate::inspect::report::{BlockUsage, Depth, LeaseState, LeaseView, Report, Standing};
 
@@ -90,6 +91,10 @@ fn overview(page: &mut Page, report: &Report, args: &Args) {
             "USED counts this node's leases; BLOCKS and ▒ count every node's claims.",
         );
     }
+    on_request(
+        page,
+        report.pools.iter().map(|it| (&*it.title, it.on_request)),
+    );
     shares(page, report);
     // With no pool to show, as when the runtime passes the ranges, the blocks are all there is.
     if args.blocks || report.pools.is_empty() {
@@ -119,7 +124,11 @@ fn pools(page: &mut Page, report: &Report) {
             _ => PLAIN,
         };
         let cells = [
-            pool.title.clone() + if pool.disabled { " disabled" } else { "" },
+            match pool.openness {
+                Openness::Disabled => format!("{} disabled", pool.title),
+                Openness::OtherNodes => format!("{} for other nodes", pool.title),
+                Openness::Open | Openness::Manual => pool.title.clone(),
+            },
             figure(pool.total),
             figure(pool.used),
             figure(pool.free),
@@ -131,6 +140,13 @@ fn pools(page: &mut Page, report: &Report) {
         (style, cells)
     });
     page.table(titles, rows);
+}
+
+/// Each pool's title and count. Few networks have any, so they get no column among the others.
+pub fn on_request<'a>(page: &mut Page, pools: impl Iterator<Item = (&'a str, u128)>) {
+    let pools = pools.filter(|(_, count)| *count > 0);
+    let rows = pools.map(|(title, count)| (PLAIN, [title.to_owned(), figure(count)]));
+    page.table(["POOL", ">ON REQUEST"], rows);
 }
 
 /// What Calico's records say of each pool.

@@ -62,6 +62,10 @@ fn write(page: &mut Page, network: &Valid) {
             .namespaces
             .as_ref()
             .map_or("all".into(), |names| names.join(","));
+        let nodes = pool
+            .node_selector
+            .iter()
+            .map(|it| format!(" on nodes {it}"));
         let cells = [
             pool.title.clone(),
             or_dash(pool.gateway),
@@ -72,7 +76,7 @@ fn write(page: &mut Page, network: &Valid) {
             if pool.disabled {
                 "none (disabled)".into()
             } else {
-                namespaces
+                namespaces + &String::from_iter(nodes)
             },
         ];
         (PLAIN, cells)
@@ -89,6 +93,8 @@ fn write(page: &mut Page, network: &Valid) {
         ],
         rows,
     );
+    let on_request = network.pools.iter().map(|it| (&*it.title, it.on_request));
+    super::show::on_request(page, on_request);
     if let Some(source) = network.pools_from {
         page.gap();
         page.line(

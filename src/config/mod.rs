@@ -4,6 +4,8 @@ mod access;
 mod error;
 mod field;
 mod json;
+mod label_selector;
+mod layout;
 mod locator;
 mod pool;
 mod ranges;
@@ -17,8 +19,9 @@ pub use access::{Access, NodeName};
 pub use error::ConfigError;
 pub use field::{Field, excerpt, parse_cidr};
 pub use json::{Json, MAX_BYTES};
+pub use layout::Layout;
 pub use locator::{HOST_LOCAL_DATA_DIR, IDENTIFIER_RULE, Locator, is_identifier};
-pub use pool::{Edges, Layout, Pool, PoolOptions, Rules, checked_block_size};
+pub use pool::{Edges, Openness, Pool, PoolOptions, Rules, Sizing, checked_block_size};
 pub use ranges::Subnet;
 pub use route::Route;
 pub use selection::{PoolSelection, parse_requested};
@@ -28,7 +31,7 @@ use crate::address::Family;
 use error::Result;
 use field::Leniency;
 
-const KEYS: [&str; 28] = [
+const KEYS: [&str; 30] = [
     "type",
     // Go plugins that pass a configuration on leave their copy of the network's name here.
     "name",
@@ -36,6 +39,7 @@ const KEYS: [&str; 28] = [
     "blockSize",
     "blockSizeIPv6",
     "maxBlocksPerNode",
+    "strictAffinity",
     "ledger",
     "nodeName",
     "kubeconfig",
@@ -49,6 +53,7 @@ const KEYS: [&str; 28] = [
     "resolvConf",
     "dataDir",
     "exclude",
+    "onRequest",
     "allocateReservedIPAddresses",
     "assign_ipv4",
     "assign_ipv6",
@@ -117,9 +122,12 @@ impl Config {
         let mut selection = PoolSelection::read(root, ipam)?;
         if implied.calico_ledger {
             selection.use_calico_defaults();
+        } else {
+            // Under Calico, its main plugin turns these into keys and arguments.
+            selection.read_address_annotations(root)?;
         }
         if !implied.own_ranges {
-            selection.read_annotations(root)?;
+            selection.read_pool_annotations(root)?;
         }
         let flag = |key| Ok::<_, ConfigError>(ipam.optional(key, Field::boolean)? == Some(true));
         let max_blocks = ipam.optional("maxBlocksPerNode", Field::number)?;
@@ -130,7 +138,10 @@ impl Config {
             rules: Rules {
                 block_size_v4: block_size(ipam, "blockSize", Family::V4)?,
                 block_size_v6: block_size(ipam, "blockSizeIPv6", Family::V6)?,
-                exclude: ranges::exclusions(ipam)?,
+                exclude: ranges::addresses(ipam, "exclude")?,
+                on_request: ranges::addresses(ipam, "onRequest")?,
+                no_gateway: ranges::declines_gateway(ipam),
+                strict_affinity: implied.strict_affinity,
                 edges: match ipam.optional("allocateReservedIPAddresses", Field::boolean)? {
                     Some(true) => Edges::Ordinary,
                     None if implied.calico_ledger => Edges::LastResort,

@@ -1,5 +1,4 @@
-//! Pools as configured, and the layout they resolve to. A host-local range is a pool that is
-//! wholly this node's.
+//! One pool, as configured and as checked. A host-local range is a pool that is wholly this node's.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
@@ -9,6 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::error::{ConfigError, Result};
+use super::label_selector::LabelSelector;
 use crate::address::{Address, AddressSet, Family, Span};
 
 /// A pool's settings apart from its CIDR, which may be known only later. Cheap to clone, since
@@ -20,17 +20,46 @@ pub struct PoolOptions {
     pub name: Option<Rc<str>>,
     pub block_size: Option<u32>,
     pub gateway: Option<Address>,
+    /// Without `gateway` there is none, in place of the first host address.
+    pub no_gateway: bool,
     pub range_start: Option<Address>,
     pub range_end: Option<Address>,
     pub exclude: Rc<AddressSet>,
+    pub on_request: Rc<AddressSet>,
     /// The only namespaces that may use the pool.
     pub namespaces: Option<Rc<[String]>>,
-    pub disabled: bool,
-    /// Used only when asked for by name or address.
-    pub on_request: bool,
+    #[serde(skip)]
+    pub node_selector: Option<Rc<LabelSelector>>,
+    pub openness: Openness,
+}
+
+/// Which of this node's pods a pool gives new leases to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Openness {
+    #[default]
+    Open,
+    /// Those that ask for it by name or address.
+    Manual,
+    Disabled,
+    /// None, because its `node_selector` leaves this node out.
+    OtherNodes,
+}
+
+/// How large a node's claims are, where nodes compete for a pool.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sizing {
+    /// A share of what is unclaimed, and at most a block.
+    Shrinking,
+    /// A whole block for as long as one is left, then a share.
+    WholeFirst,
+    WholeOnly,
 }
 
 impl PoolOptions {
+    pub fn is_closed(&self) -> bool {
+        matches!(self.openness, Openness::Disabled | Openness::OtherNodes)
+    }
+
     pub fn is_called(&self, cidr: IpNet, word: &str) -> bool {
         self.name.as_deref() == Some(word) || word.parse() == Ok(cidr)
     }
@@ -52,6 +81,9 @@ pub struct Rules {
     pub block_size_v4: Option<u32>,
     pub block_size_v6: Option<u32>,
     pub exclude: AddressSet,
+    pub on_request: AddressSet,
+    pub no_gateway: bool,
+    pub strict_affinity: bool,
     pub edges: Edges,
     /// Addresses are single host routes, with no subnet and no gateway.
     pub routed: bool,
@@ -66,18 +98,21 @@ pub struct Pool {
     pub range: Span,
     pub gateway: Option<Address>,
     pub block_size: u8,
+    pub sizing: Sizing,
     /// The prefix length that a leased address carries.
     pub lease_prefix: u8,
-    /// The range less reserved and excluded addresses.
+    /// What any pod may get: the range less reserved, excluded and on-request addresses.
     pub eligible: AddressSet,
+    /// Given only to a pod that asks for one. They are in the CIDR, but may be outside the range.
+    pub on_request: AddressSet,
     pub reserved: AddressSet,
     /// Its edges, if they are [`Edges::LastResort`].
     pub last_resort: AddressSet,
 }
 
 impl Pool {
-    /// [`Layout::new`] completes `eligible` and `reserved`.
-    fn new(cidr: IpNet, options: &PoolOptions, rules: &Rules) -> Result<Pool> {
+    /// The layout completes `eligible`, `on_request` and `reserved`.
+    pub(super) fn new(cidr: IpNet, options: &PoolOptions, rules: &Rules) -> Result<Pool> {
         let invalid = |problem: String| Err(ConfigError::invalid(&options.origin, problem));
         let (family, whole) = (Family::of(cidr), Span::from(cidr));
         let ipv4 = Span::from(Address::from(IpAddr::V4(Ipv4Addr::UNSPECIFIED)).block(0));
@@ -102,15 +137,23 @@ impl Pool {
         }
 
         let has_edges = whole.size() > 2;
-        let default_gateway = (has_edges && !rules.routed).then(|| whole.first.plus(1));
+        let has_gateway = has_edges && !(rules.routed || rules.no_gateway || options.no_gateway);
+        let default_gateway = has_gateway.then(|| whole.first.plus(1));
         let edges = [Some(whole.first), family.pick(Some(whole.last), None)];
         let edges_if = |rule| {
             let edges = edges.into_iter().flatten();
             edges.filter(move |_| has_edges && rules.edges == rule)
         };
         let tunnel = (rules.has_tunnel && family == Family::V4).then(|| whole.first.plus(1));
+        let written =
+            (options.block_size).or(family.pick(rules.block_size_v4, rules.block_size_v6));
         Ok(Pool {
-            block_size: block_size(cidr, options, rules)?,
+            block_size: block_size(cidr, written, &options.origin)?,
+            sizing: match written {
+                _ if rules.strict_affinity => Sizing::WholeOnly,
+                Some(_) => Sizing::WholeFirst,
+                None => Sizing::Shrinking,
+            },
             lease_prefix: if rules.routed {
                 family.bits()
             } else {
@@ -118,6 +161,7 @@ impl Pool {
             },
             gateway: options.gateway.or(default_gateway),
             eligible: AddressSet::default(),
+            on_request: AddressSet::default(),
             reserved: edges_if(Edges::Reserved).chain(tunnel).collect(),
             last_resort: edges_if(Edges::LastResort).collect(),
             options: options.clone(),
@@ -136,7 +180,20 @@ impl Pool {
     }
 
     pub fn excluded(&self) -> u128 {
-        self.range.size() - self.eligible.size() - self.reserved.size()
+        let on_request = AddressSet::of(self.range).intersect(&self.on_request);
+        self.range.size() - self.eligible.size() - self.reserved.size() - on_request.size()
+    }
+
+    /// Whether any of these addresses is the pool's, be it leasable or not.
+    pub fn has(&self, addresses: impl Into<Span>) -> bool {
+        let span = addresses.into();
+        self.range.overlaps(span) || self.on_request.overlaps(span)
+    }
+
+    /// Whether a pod that asks may have any of these addresses.
+    pub fn can_lease(&self, addresses: impl Into<Span>) -> bool {
+        let span = addresses.into();
+        self.eligible.overlaps(span) || self.on_request.overlaps(span)
     }
 
     pub fn admits(&self, namespace: Option<&str>) -> bool {
@@ -171,10 +228,9 @@ pub fn checked_block_size(size: u32, family: Family) -> std::result::Result<u8, 
     size.ok_or_else(|| format!("an {family} block size is a prefix length from {least} to {most}"))
 }
 
-fn block_size(cidr: IpNet, options: &PoolOptions, rules: &Rules) -> Result<u8> {
+fn block_size(cidr: IpNet, written: Option<u32>, origin: &str) -> Result<u8> {
     let family = Family::of(cidr);
-    let common = family.pick(rules.block_size_v4, rules.block_size_v6);
-    let Some(size) = options.block_size.or(common) else {
+    let Some(size) = written else {
         return Ok(family.default_block().max(cidr.prefix_len()));
     };
     match checked_block_size(size, family) {
@@ -185,96 +241,5 @@ fn block_size(cidr: IpNet, options: &PoolOptions, rules: &Rules) -> Result<u8> {
         )),
         Err(problem) => Err(problem),
     }
-    .map_err(|problem| ConfigError::invalid(&options.origin, problem))
-}
-
-/// A network's pools, checked and grouped. An attachment gets one address from each set; a set has
-/// at least one pool, all of one family, and no two ranges overlap.
-#[derive(Clone, Debug, Default)]
-pub struct Layout {
-    pub sets: Vec<Vec<Pool>>,
-}
-
-impl Layout {
-    pub const MAX_POOLS: usize = 1024;
-
-    pub fn new(sets: &[Vec<(IpNet, &PoolOptions)>], rules: &Rules) -> Result<Layout> {
-        let mut layout = Layout::default();
-        for set in sets.iter().filter(|set| !set.is_empty()) {
-            let pools = set
-                .iter()
-                .map(|(cidr, options)| Pool::new(*cidr, options, rules));
-            layout.sets.push(pools.collect::<Result<_>>()?);
-        }
-        for (index, pool) in layout.pools().enumerate() {
-            let clashes = |other: &&Pool| other.range.overlaps(pool.range);
-            if let Some(other) = layout.pools().take(index).find(clashes) {
-                let problem = format!("{pool} overlaps {other} of {}", other.options.origin);
-                return Err(ConfigError::invalid(&pool.options.origin, problem));
-            }
-        }
-        // One pool's gateway may lie in another's range.
-        let gateways: AddressSet = layout.pools().filter_map(|pool| pool.gateway).collect();
-        // After the check for overlap, so that the cost is per exclusion and not also per range.
-        for pool in layout.sets.iter_mut().flatten() {
-            let range = AddressSet::of(pool.range);
-            pool.reserved = (range.intersect(&pool.reserved)).union(&range.intersect(&gateways));
-            pool.eligible = range
-                .minus(&pool.options.exclude)
-                .minus(&rules.exclude)
-                .minus(&pool.reserved);
-        }
-        Ok(layout)
-    }
-
-    /// One set for each family, in the order in which the families first appear.
-    pub fn of_pools(pools: &[(IpNet, PoolOptions)], rules: &Rules) -> Result<Layout> {
-        let pools = pools.iter().map(|(cidr, options)| (*cidr, options));
-        Layout::new(&by_family(pools, |(cidr, _)| Family::of(*cidr)), rules)
-    }
-
-    pub fn pools(&self) -> impl Iterator<Item = &Pool> + Clone {
-        self.sets.iter().flatten()
-    }
-
-    /// The pool whose range holds `address`.
-    pub fn pool_of(&self, address: Address) -> Option<&Pool> {
-        self.pools().find(|pool| pool.range.contains(address))
-    }
-
-    /// The number of the set whose ranges hold `address`.
-    pub fn set_of(&self, address: Address) -> Option<usize> {
-        let holds = |pool: &Pool| pool.range.contains(address);
-        self.sets.iter().position(|set| set.iter().any(holds))
-    }
-
-    /// Those of `addresses` that are in a range and not reserved, excluded or not.
-    pub fn leasable_of(&self, addresses: &AddressSet) -> AddressSet {
-        if addresses.is_empty() {
-            return AddressSet::default();
-        }
-        let ranges = self.pools().map(|pool| pool.range).collect();
-        let reserved = self.pools().flat_map(|it| it.reserved.spans()).collect();
-        addresses.intersect(&ranges).minus(&reserved)
-    }
-
-    /// The first enabled pool that could lease an address of `block`.
-    pub fn pool_using(&self, block: IpNet) -> Option<&Pool> {
-        self.pools()
-            .find(|pool| !pool.options.disabled && pool.eligible.overlaps(block))
-    }
-}
-
-pub(super) fn by_family<T>(
-    items: impl IntoIterator<Item = T>,
-    family: impl Fn(&T) -> Family,
-) -> Vec<Vec<T>> {
-    let mut items = items.into_iter().peekable();
-    let first = items.peek().map(&family);
-    let (leading, rest) = items.partition(|item| Some(family(item)) == first);
-    let groups: [Vec<T>; 2] = [leading, rest];
-    groups
-        .into_iter()
-        .filter(|group| !group.is_empty())
-        .collect()
+    .map_err(|problem| ConfigError::invalid(origin, problem))
 }

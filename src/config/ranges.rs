@@ -7,12 +7,14 @@ use ipnet::IpNet;
 use super::error::Result;
 use super::field::{Field, Leniency};
 use super::json::Json;
-use super::pool::{Layout, PoolOptions, by_family};
+use super::label_selector::LabelSelector;
+use super::layout::{Layout, by_family};
+use super::pool::{Openness, PoolOptions};
 use crate::address::{Address, AddressSet, Family, Span};
 
 const BOUNDS: [&str; 3] = ["rangeStart", "rangeEnd", "gateway"];
 const RANGE_KEYS: [&str; 4] = ["subnet", "rangeStart", "rangeEnd", "gateway"];
-const POOL_KEYS: [&str; 9] = [
+const POOL_KEYS: [&str; 11] = [
     "cidr",
     "name",
     "blockSize",
@@ -20,7 +22,9 @@ const POOL_KEYS: [&str; 9] = [
     "rangeStart",
     "rangeEnd",
     "exclude",
+    "onRequest",
     "namespaces",
+    "nodeSelector",
     "disabled",
 ];
 
@@ -70,7 +74,7 @@ pub fn range_sets(root: &Field, ipam: &Field, leniency: &mut Leniency) -> Result
     }
     if ipam.get("subnet").is_some() {
         sets.extend(by_family(range(ipam)?, |(subnet, _)| subnet.family()));
-    } else if let Some(stray) = BOUNDS.iter().find_map(|key| ipam.get(key)) {
+    } else if let Some(stray) = BOUNDS.iter().find_map(|key| bound(ipam, key)) {
         leniency.object(stray.invalid("applies to no \"subnet\"; move it into its range"))?;
     }
     if let Some(ranges) = ipam.get("ranges") {
@@ -160,9 +164,14 @@ fn pool_object(object: &Field, leniency: &mut Leniency) -> Result<Vec<(IpNet, Po
     let options = PoolOptions {
         name: object.optional("name", Field::short_text)?.map(Rc::from),
         block_size: object.optional("blockSize", Field::number)?,
-        exclude: exclusions(object)?.into(),
+        exclude: addresses(object, "exclude")?.into(),
+        on_request: addresses(object, "onRequest")?.into(),
+        node_selector: object.optional("nodeSelector", node_selector)?,
         namespaces: namespaces.filter(|names| !names.is_empty()).map(Rc::from),
-        disabled: object.optional("disabled", Field::boolean)? == Some(true),
+        openness: match object.optional("disabled", Field::boolean)? {
+            Some(true) => Openness::Disabled,
+            _ => Openness::Open,
+        },
         ..PoolOptions::default()
     };
     let cidrs = object
@@ -173,7 +182,15 @@ fn pool_object(object: &Field, leniency: &mut Leniency) -> Result<Vec<(IpNet, Po
     Ok(pools)
 }
 
-pub fn exclusions(object: &Field) -> Result<AddressSet> {
+fn node_selector(field: &Field) -> Result<Rc<LabelSelector>> {
+    if !matches!(field.json, Json::Text(_)) {
+        return Err(field.invalid("must be a string as `kubectl -l` takes it, such as \"rack=a\""));
+    }
+    Ok(Rc::new(field.parse(field.short_text()?)?))
+}
+
+/// A list of addresses, CIDRs and ranges.
+pub fn addresses(object: &Field, key: &str) -> Result<AddressSet> {
     let span = |field: &Field, word: &str| {
         if word.contains('/') {
             field.cidr(word).map(Span::from)
@@ -181,7 +198,7 @@ pub fn exclusions(object: &Field) -> Result<AddressSet> {
             field.parse(word)
         }
     };
-    let spans = object.optional("exclude", |field| field.list(span))?;
+    let spans = object.optional(key, |field| field.list(span))?;
     Ok(spans.unwrap_or_default().into())
 }
 
@@ -201,11 +218,24 @@ fn each_with<T>(
     Ok(all.into_iter().map(|one| (one, options.clone())).collect())
 }
 
+pub fn declines_gateway(object: &Field) -> bool {
+    let text = object.get("gateway").and_then(|field| field.text().ok());
+    text.is_some_and(|text| text.eq_ignore_ascii_case("none"))
+}
+
+/// The member `key`, unless it is `"gateway": "none"`, which names no address.
+pub fn bound<'a>(object: &Field<'a>, key: &str) -> Option<Field<'a>> {
+    (object.get(key)).filter(|_| key != "gateway" || !declines_gateway(object))
+}
+
 /// Gives each `rangeStart`, `rangeEnd` and `gateway` of `object` to the CIDR that it is meant for:
 /// the only one that holds it, else the only one of its family, else the only one there is.
 fn apply_bounds<T: Extent>(object: &Field, pools: &mut [(T, PoolOptions)]) -> Result<()> {
+    if declines_gateway(object) {
+        (pools.iter_mut()).for_each(|(_, options)| options.no_gateway = true);
+    }
     for key in BOUNDS {
-        let Some(field) = object.get(key) else {
+        let Some(field) = bound(object, key) else {
             continue;
         };
         for address in field.list(|field, word| field.parse::<Address>(word))? {

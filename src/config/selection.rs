@@ -37,10 +37,7 @@ impl PoolSelection {
         ];
         let mut addresses = Vec::new();
         for list in lists.iter().flatten() {
-            addresses.extend(list.list(|field, word| match parse_requested(word) {
-                Some(address) => Ok(address),
-                None => field.parse(word),
-            })?);
+            addresses.extend(list.list(requested)?);
         }
         Ok(PoolSelection {
             v4: FamilySelection::read(ipam, "assign_ipv4", "ipv4_pools")?,
@@ -50,20 +47,29 @@ impl PoolSelection {
     }
 
     /// Lets the pod's annotations replace the configured choice of pools.
-    pub(super) fn read_annotations(&mut self, root: &Field) -> Result<()> {
-        let runtime = root.get("runtimeConfig");
-        let annotations = runtime.and_then(|field| field.get("io.kubernetes.cri.pod-annotations"));
-        for (selection, key) in [
-            (&mut self.v4, "cni.projectcalico.org/ipv4pools"),
-            (&mut self.v6, "cni.projectcalico.org/ipv6pools"),
-        ] {
-            if let Some(annotation) = annotations.as_ref().and_then(|all| all.get(key)) {
-                let pools = annotated_pools(&annotation)?;
-                if !pools.is_empty() {
-                    selection.pools = pools;
-                }
+    pub(super) fn read_pool_annotations(&mut self, root: &Field) -> Result<()> {
+        for (selection, name) in [(&mut self.v4, "ipv4pools"), (&mut self.v6, "ipv6pools")] {
+            let pools = annotated(root, name, |_, word| Ok(word.to_owned()))?;
+            if !pools.is_empty() {
+                selection.pools = pools;
             }
         }
+        Ok(())
+    }
+
+    /// Lets the pod's annotations choose its families, and ask for addresses.
+    pub(super) fn read_address_annotations(&mut self, root: &Field) -> Result<()> {
+        let families = annotated(root, "ipFamilies", |field, word| {
+            let is_meant = |family: &Family| word.eq_ignore_ascii_case(&family.to_string());
+            let family = Family::BOTH.into_iter().find(is_meant);
+            family.ok_or_else(|| field.invalid("must be \"IPv4\" or \"IPv6\""))
+        })?;
+        if !families.is_empty() {
+            self.v4.assign = Some(families.contains(&Family::V4));
+            self.v6.assign = Some(families.contains(&Family::V6));
+        }
+        self.addresses
+            .extend(annotated(root, "ipAddrs", requested)?);
         Ok(())
     }
 
@@ -83,16 +89,30 @@ impl FamilySelection {
     }
 }
 
-/// An annotation holds a JSON list, as Calico wants it, or a comma-separated one.
-fn annotated_pools(annotation: &Field) -> Result<Vec<String>> {
+/// One of the pod's annotations: a JSON list, as Calico wants it, or a comma-separated one.
+fn annotated<T>(
+    root: &Field,
+    name: &str,
+    read: impl Fn(&Field, &str) -> Result<T>,
+) -> Result<Vec<T>> {
+    let runtime = root.get("runtimeConfig");
+    let all = runtime.and_then(|field| field.get("io.kubernetes.cri.pod-annotations"));
+    let Some(annotation) = all.and_then(|it| it.get(&format!("cni.projectcalico.org/{name}")))
+    else {
+        return Ok(Vec::new());
+    };
     let text = annotation.text()?;
     if !text.starts_with('[') {
-        return annotation.strings();
+        return annotation.list(read);
     }
     let json = Json::parse(text.as_bytes())
-        .map_err(|_| annotation.invalid("must be a JSON list such as [\"10.0.0.0/16\"]"))?;
+        .map_err(|_| annotation.invalid("must be a JSON list such as [\"a\", \"b\"]"))?;
     let path = annotation.path.clone();
-    Field { path, json: &json }.strings()
+    Field { path, json: &json }.list(read)
+}
+
+fn requested(field: &Field, word: &str) -> Result<Address> {
+    parse_requested(word).map_or_else(|| field.parse(word), Ok)
 }
 
 /// A requested address, with or without a prefix length, which is ignored.

@@ -73,6 +73,8 @@ pub(super) struct Implied {
     pub own_ranges: bool,
     /// An attachment would get two addresses of one family.
     pub several_of_a_family: bool,
+    /// The key is set, and the source heeds it.
+    pub strict_affinity: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString)]
@@ -98,6 +100,7 @@ impl Reader<'_, '_> {
         })?;
         let pools = ranges::pools(self.ipam, self.leniency)?;
         let address_space = self.ipam.optional("addressSpace", read_address_space)?;
+        let is_strict = self.ipam.optional("strictAffinity", Field::boolean)? == Some(true);
         match ledger {
             Some(LedgerKey::Calico) => self.calico(&pools, access),
             None if invoked_as == InvokedAs::CalicoIpam => self.calico(&pools, access),
@@ -106,12 +109,19 @@ impl Reader<'_, '_> {
             None if access.is_none() => self.file(pools, true),
             Some(LedgerKey::Kubernetes) | None => {
                 self.refuse_ranges()?;
+                if is_strict {
+                    self.refuse_on_request(&pools)?;
+                }
                 let source = Source::Kubernetes {
                     access: self.needed(access, "the kubernetes ledger")?,
                     pools,
                     address_space,
                 };
-                Ok((source, Implied::default()))
+                let implied = Implied {
+                    strict_affinity: is_strict,
+                    ..Implied::default()
+                };
+                Ok((source, implied))
             }
         }
     }
@@ -132,7 +142,8 @@ impl Reader<'_, '_> {
             matches!(subnet, Subnet::Fixed(_)) && options.origin.starts_with("ipam")
         };
         let seems_shared = ledger == Some(LedgerKey::Kubernetes) && subnets().any(is_written);
-        self.warn_of(&["maxBlocksPerNode", "addressSpace"], "in host-local mode");
+        let for_blocks = ["maxBlocksPerNode", "addressSpace", "strictAffinity"];
+        self.warn_of(&for_blocks, "in host-local mode");
         if !seems_shared {
             self.warn_of(&["ledger"], "in host-local mode");
         }
@@ -162,7 +173,12 @@ impl Reader<'_, '_> {
 
     fn file(&mut self, pools: Pools, by_default: bool) -> Result<(Source, Implied)> {
         self.refuse_ranges()?;
-        self.warn_of(&["kubeconfig", "addressSpace"], "with the file ledger");
+        if let Some((_, options)) = pools.iter().find(|(_, it)| it.node_selector.is_some()) {
+            let problem = "\"nodeSelector\" needs the kubernetes ledger, to read the Node's labels";
+            return Err(ConfigError::invalid(&options.origin, problem));
+        }
+        let for_clusters = ["kubeconfig", "addressSpace", "strictAffinity"];
+        self.warn_of(&for_clusters, "with the file ledger");
         Ok((Source::File { pools, by_default }, Implied::default()))
     }
 
@@ -175,7 +191,10 @@ impl Reader<'_, '_> {
             "rangeStart",
             "rangeEnd",
         ];
-        for field in decided_by_calico.iter().filter_map(|it| self.ipam.get(it)) {
+        for field in decided_by_calico
+            .iter()
+            .filter_map(|it| ranges::bound(self.ipam, it))
+        {
             let problem = "is decided by Calico's IPPools with the calico ledger";
             self.leniency.object(field.invalid(problem))?;
         }
@@ -189,7 +208,10 @@ impl Reader<'_, '_> {
             let useless = ranges.invalid("has no use with the calico ledger");
             self.leniency.object(useless)?;
         }
-        self.warn_of(&["addressSpace"], "with the calico ledger");
+        self.warn_of(
+            &["addressSpace", "strictAffinity"],
+            "with the calico ledger",
+        );
         let access = self.needed(access, "the calico ledger")?;
         let implied = Implied {
             calico_ledger: true,
@@ -214,6 +236,16 @@ impl Reader<'_, '_> {
         let problem = "chooses host-local mode, but \"pools\" chooses block mode; keep one";
         self.range_key()
             .map_or(Ok(()), |key| Err(key.invalid(problem)))
+    }
+
+    fn refuse_on_request(&self, pools: &Pools) -> Result<()> {
+        let in_a_pool = pools.iter().any(|(_, it)| !it.on_request.is_empty());
+        if in_a_pool || !ranges::addresses(self.ipam, "onRequest")?.is_empty() {
+            return Err(self.ipam.invalid(
+                "\"onRequest\" claims single addresses, which \"strictAffinity\" forbids; keep one",
+            ));
+        }
+        Ok(())
     }
 
     fn needed(&self, access: Option<Access>, user: &str) -> Result<Access> {

@@ -68,6 +68,9 @@ fn check_pools(layout: &Layout, excluded: &AddressSet) {
         assert!(!pool.gateway.is_some_and(|ip| eligible.contains(ip)));
         assert!(pool.excluded() <= pool.range.size());
         taken = taken.union(eligible);
+        assert!(pool.on_request.minus(&AddressSet::of(pool.cidr)).is_empty());
+        assert!(pool.on_request.intersect(&taken).is_empty());
+        taken = taken.union(&pool.on_request);
 
         let block = next_block(eligible, &AddressSet::default(), pool.block_size, 0);
         assert_eq!(block.is_none(), eligible.is_empty());
@@ -81,7 +84,7 @@ fn check_demands(demands: &[Demand]) {
     for demand in demands {
         assert!(!demand.pools.is_empty());
         for pool in &demand.pools {
-            assert!(demand.requested.is_none_or(|ip| pool.range.contains(ip)));
+            assert!(demand.requested.is_none_or(|ip| pool.can_lease(ip)));
         }
     }
 }

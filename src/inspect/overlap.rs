@@ -21,7 +21,8 @@ impl Extent {
             name: network.name().to_owned(),
             address_space: source.describe().address_space.map(str::to_owned),
             ledger: (source.policy().claims_in_cluster).then(|| source.header_name().to_owned()),
-            addresses: layout.pools().flat_map(|it| it.eligible.spans()).collect(),
+            addresses: (layout.on_request())
+                .union(&layout.pools().flat_map(|it| it.eligible.spans()).collect()),
         }
     }
 }

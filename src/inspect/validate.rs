@@ -41,6 +41,7 @@ pub struct Settings {
     pub reuse_delay_seconds: u32,
     #[serde(rename = "allocateReservedIPAddresses")]
     pub allocate_reserved: bool,
+    pub strict_affinity: bool,
     pub persistent: bool,
     pub fail_status_when_full: bool,
     pub routes: Vec<Route>,
@@ -62,6 +63,8 @@ pub struct Capacity {
     pub total: u128,
     pub reserved: u128,
     pub excluded: u128,
+    pub on_request: u128,
+    pub node_selector: Option<String>,
     pub namespaces: Option<Vec<String>>,
     pub disabled: bool,
 }
@@ -81,8 +84,14 @@ pub fn validate(
     let mut warnings = config.warnings.clone();
     if source.pools_from.is_none() {
         warnings.extend(try_namespaces(config, &layout)?);
+        let of_pools = layout.pools().flat_map(|it| it.options.on_request.spans());
+        let written = config.rules.on_request.union(&of_pools.collect());
+        let stray = written
+            .minus(&layout.pools().map(|it| it.cidr).collect())
+            .first();
+        warnings.extend(stray.map(|it| format!("\"onRequest\" has {it}, which is in no pool")));
     }
-    for pool in layout.pools().filter(|pool| pool.eligible.is_empty()) {
+    for pool in layout.pools().filter(|pool| !pool.can_lease(pool.cidr)) {
         warnings.push(format!("every address of {pool} is reserved or excluded"));
     }
     warnings.extend(
@@ -128,7 +137,7 @@ fn try_namespaces(config: &Config, layout: &Layout) -> Result<Option<String>, Re
         ));
     }
     // Draining a network by disabling its pools is a fair thing to configure.
-    if layout.pools().any(|pool| pool.options.disabled) {
+    if layout.pools().any(|pool| pool.options.is_closed()) {
         return Ok(Some(for_others.to_string()));
     }
     Err(for_others)
@@ -156,6 +165,7 @@ impl Settings {
             max_blocks_per_node: config.max_blocks,
             reuse_delay_seconds: config.reuse_delay_seconds,
             allocate_reserved: config.rules.edges == Edges::Ordinary,
+            strict_affinity: config.rules.strict_affinity,
             persistent: config.persistent,
             fail_status_when_full: config.fail_status_when_full,
             routes: config.routes.clone(),
@@ -178,8 +188,10 @@ impl Capacity {
             total: pool.eligible.size(),
             reserved: pool.reserved.size(),
             excluded: pool.excluded(),
+            on_request: pool.on_request.size(),
+            node_selector: pool.options.node_selector.as_ref().map(ToString::to_string),
             namespaces: pool.options.namespaces.as_deref().map(Into::into),
-            disabled: pool.options.disabled,
+            disabled: pool.options.is_closed(),
         }
     }
 }

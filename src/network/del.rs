@@ -83,11 +83,7 @@ fn free_in_ledger(network: &Network, by: &Attachment) -> bool {
 /// `found` elsewhere. An attachment has one address from each family or range set.
 fn may_hold_another(id: &BlockId, found: &[Address], layout: &Layout) -> bool {
     let is_served = |set: &usize| found.iter().any(|it| layout.set_of(*it) == Some(*set));
-    let in_block = |set: &usize| {
-        layout.sets[*set]
-            .iter()
-            .any(|it| it.range.overlaps(id.cidr))
-    };
+    let in_block = |set: &usize| layout.sets[*set].iter().any(|it| it.has(id.cidr));
     let has_family = found.iter().any(|it| it.family() == Family::of(id.cidr));
     !has_family
         || (0..layout.sets.len())

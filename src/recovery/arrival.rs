@@ -216,7 +216,9 @@ impl Records<'_> {
 fn settings(network: &ResolvedNetwork) -> u64 {
     let mut digest = Xxh64::new(network.persistent.into());
     for pool in network.layout.pools() {
-        (pool.range.first.ip(), pool.range.last.ip()).hash(&mut digest);
+        for span in pool.on_request.spans().chain([pool.range]) {
+            (span.first.ip(), span.last.ip()).hash(&mut digest);
+        }
     }
     digest.digest()
 }

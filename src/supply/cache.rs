@@ -1,5 +1,6 @@
 //! What the API last told a node, so that most calls ask nothing.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::address::{AddressSet, Family};
 use crate::allocate::{Claim, ClusterView, Moment};
-use crate::config::{PoolOptions, PoolSelection};
+use crate::config::{Openness, PoolOptions, PoolSelection};
 
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// `gc --nodes` waits this long before it frees a claim, so no node can still be relying on it.
@@ -38,7 +39,7 @@ impl Offer {
     pub fn open_to(&mut self, selection: &PoolSelection, requested: &AddressSet, closed: &[IpNet]) {
         for (cidr, options) in &mut self.pools {
             if requested.overlaps(*cidr) && self.by_address_only.contains(cidr) {
-                options.disabled = false;
+                options.openness = Openness::Manual;
             }
             let mut named = selection.of(Family::of(*cidr)).pools.iter();
             if requested.overlaps(*cidr) || named.any(|word| options.is_called(*cidr, word)) {
@@ -70,7 +71,13 @@ pub struct ClusterCache {
     pub reported: Option<Moment>,
     /// A claim was begun and has not been seen to its end, so the ledger may have one more.
     pub claiming: bool,
+    /// The node has given a claim back, so it is not new to the ledger even if it has none.
+    #[serde(default)]
+    pub has_returned: bool,
     pub pod_cidrs: Vec<IpNet>,
+    /// Only if a configured pool selects nodes.
+    #[serde(default)]
+    pub node_labels: BTreeMap<String, String>,
     pub offer: Option<Offer>,
     /// The latest first.
     #[serde(default)]
@@ -99,7 +106,9 @@ impl ClusterCache {
             unanswered: None,
             reported: None,
             claiming: false,
+            has_returned: false,
             pod_cidrs: Vec::new(),
+            node_labels: BTreeMap::new(),
             offer: None,
             admissions: Vec::new(),
             claims: Vec::new(),
@@ -118,6 +127,7 @@ impl ClusterCache {
             exhausted: self.full.iter().filter_map(recent).collect(),
             allocated: AddressSet::default(),
             pinned: self.from_pod_cidr.pinned.clone(),
+            is_confined: !self.from_pod_cidr.confined_to.is_empty(),
             last_resort: self.from_pod_cidr.last_resort.clone(),
         }
     }

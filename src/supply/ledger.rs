@@ -1,6 +1,7 @@
 //! A ledger in the cluster: the record of which node owns which block. It is never called under
 //! the network's lock, so a slow API server delays only the calls that need its answer.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -96,6 +97,11 @@ pub trait Ledger {
     /// The Node's podCIDRs, if pods that got addresses from them are unknown to the ledger.
     fn pod_cidrs(&self) -> LedgerResult<Vec<IpNet>> {
         Ok(Vec::new())
+    }
+
+    /// The Node's labels, if the ledger leaves selecting pools to the configuration.
+    fn node_labels(&self) -> LedgerResult<BTreeMap<String, String>> {
+        Ok(BTreeMap::new())
     }
 
     /// This node's claims. It has files for `blocks`.

@@ -50,6 +50,11 @@ pub trait BlockSource: Supply {
         None
     }
 
+    /// Whether its layout depends on the Node's labels.
+    fn selects_nodes(&self) -> bool {
+        false
+    }
+
     /// Tells its records from others that the same credentials reach.
     fn records_name(&self) -> String {
         self.header_name().to_owned()

@@ -121,6 +121,9 @@ impl<'a> Network<'a> {
             return Ok((cache, Vec::new()));
         };
         cache.offer = ledger.offer()?;
+        if self.source.selects_nodes() {
+            cache.node_labels = ledger.node_labels()?;
+        }
         let listed = ledger.own_claims(blocks, files)?;
         cache.claims = usable_claims(&listed, blocks);
         Ok((cache, listed))

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{ClusterSession, Network, Result};
-use crate::allocate::{Ownership, ResolvedNetwork, spare_blocks};
+use super::{ClusterSession, Network, PATIENTLY, Result};
+use crate::allocate::{Ownership, ResolvedNetwork, covered_by, spare_blocks};
 use crate::store::Transaction;
 
 impl Network<'_> {
@@ -23,17 +23,21 @@ impl Network<'_> {
         let Some(resolved) = self.resolve_offline(tx.now()) else {
             return;
         };
-        let has_claim = |block| matches!(resolved.ownership(block), Ownership::ByClaim(_));
+        let claimed_spares = || {
+            let mut spare = spare_blocks(&resolved, tx.blocks(), tx.now());
+            spare.retain(|block| matches!(resolved.ownership(block), Ownership::ByClaim(_)));
+            Some(covered_by(&spare)).filter(|it| !it.is_empty())
+        };
         let returned = if !resolved.policy().claims_in_cluster {
             self.remove_spares(&mut tx, &resolved)
         } else if !resolved.owed(tx.blocks()).is_empty() {
             drop(tx);
             ClusterSession::new(self, None).refresh_now(patience)
-        } else if spare_blocks(&resolved, tx.blocks(), tx.now())
-            .iter()
-            .any(has_claim)
-        {
+        } else if let Some(spare) = claimed_spares() {
             drop(tx);
+            // A pod on another node may be waiting for this very address.
+            let is_awaited = !spare.intersect(&resolved.layout.on_request()).is_empty();
+            let patience = if is_awaited { PATIENTLY } else { patience };
             ClusterSession::new(self, None).return_spares(patience)
         } else {
             Ok(())

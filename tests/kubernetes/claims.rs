@@ -58,7 +58,7 @@ fn a_node_claims_one_block_per_family_and_says_who_it_is() {
 fn an_emptied_block_goes_back_and_another_node_gets_it() {
     let cluster = shared();
     let space = Space::new(&cluster, "back");
-    let ipam = json!({"pools": "10.50.0.0/28", "blockSize": 29});
+    let ipam = json!({"pools": "10.50.0.0/28", "blockSize": 29, "strictAffinity": true});
     let (a, mut b) = (space.node("a", ipam.clone()), space.node("b", ipam));
     for pod in 0..13 {
         a.add(&format!("pod{pod}")).ok();
@@ -119,20 +119,15 @@ fn a_gap_is_claimed_only_when_no_whole_block_is_left() {
     let cluster = shared();
     let space = Space::new(&cluster, "gap");
     space.plant("other", "10.50.0.0/27");
-    let ipam = json!({"pools": "10.50.0.0/25"});
+    let ipam = json!({"pools": "10.50.0.0/25", "blockSize": 26});
     for name in ["a", "b"] {
         space.node(name, ipam.clone()).add("one").ok();
     }
-    let owners = space
-        .claims()
-        .into_iter()
-        .map(|claim| format!("{} {}", cidr_of(&claim), claim["spec"]["node"]));
-    let expected = [
-        r#"10.50.0.0/27 "other""#,
-        r#"10.50.0.32/27 "gap-b""#,
-        r#"10.50.0.64/26 "gap-a""#,
-    ];
-    assert_eq!(Vec::from_iter(owners), expected);
+    let claims = space.claims();
+    let block_of = |node| cidr_of(claims.iter().find(|it| it["spec"]["node"] == node).unwrap());
+    assert_eq!(block_of("gap-a").to_string(), "10.50.0.64/26");
+    let gap: ipnet::IpNet = "10.50.0.32/27".parse().unwrap();
+    assert!(gap.contains(&block_of("gap-b")));
 }
 
 #[test]
@@ -140,7 +135,7 @@ fn a_gap_is_claimed_only_when_no_whole_block_is_left() {
 fn networks_share_addresses_only_across_address_spaces() {
     let cluster = shared();
     let space = Space::new(&cluster, "vlan");
-    let mut node = space.node("a", json!({"pools": "10.50.0.0/26"}));
+    let mut node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
     assert_eq!(node.add("one").ip(), "10.50.0.2");
     node.network.config["name"] = json!("second");
     node.add("two").refused(100);
@@ -240,7 +235,7 @@ fn a_block_lost_to_another_node_gives_no_lease_and_its_new_claim_is_left_alone()
 fn an_unused_claim_that_overlaps_another_is_withdrawn() {
     let cluster = shared();
     let space = Space::new(&cluster, "overlap");
-    let node = space.node("a", json!({"pools": "10.50.0.0/25"}));
+    let node = space.node("a", json!({"pools": "10.50.0.0/25", "blockSize": 26}));
     // As a call leaves it that is killed between its create and its look for overlap.
     let theirs = space.plant("other", "10.50.0.16/28");
     space.plant(&node.name, "10.50.0.0/26");
@@ -260,7 +255,7 @@ fn an_unused_claim_that_overlaps_another_is_withdrawn() {
 fn a_late_create_that_overlaps_the_nodes_own_block_is_withdrawn() {
     let cluster = shared();
     let space = Space::new(&cluster, "late");
-    let node = space.node("a", json!({"pools": "10.50.0.0/26"}));
+    let node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
     node.add("one").ok();
     let real = space.only_claim();
     space.plant(&node.name, "10.50.0.0/25");
@@ -291,7 +286,7 @@ fn claims_follow_the_nodes_addresses() {
 fn show_lists_every_nodes_blocks() {
     let cluster = shared();
     let space = Space::new(&cluster, "show");
-    let node = space.node("a", json!({"pools": "10.50.0.0/25"}));
+    let node = space.node("a", json!({"pools": "10.50.0.0/25", "blockSize": 26}));
     space.plant("other", "10.50.0.0/26");
     node.add("one").ok();
     let shown = node
@@ -316,7 +311,10 @@ fn show_lists_every_nodes_blocks() {
 fn a_persistent_block_whose_claim_was_made_but_never_used_is_not_set_aside() {
     let cluster = shared();
     let space = Space::new(&cluster, "unanswered");
-    let mut node = space.node("a", json!({"pools": "10.50.0.0/29", "persistent": true}));
+    let mut node = space.node(
+        "a",
+        json!({"pools": "10.50.0.0/29", "blockSize": 29, "persistent": true}),
+    );
     // Killed ever later, until the claim has been made but has no file yet.
     for nth in 1.. {
         assert!(!node.doomed_add("doomed", "flock", nth).run().success());

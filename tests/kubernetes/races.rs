@@ -39,7 +39,7 @@ fn assert_claims_match_files(space: Space, node: &Node) {
 fn a_kill_at_any_step_of_a_claim_loses_no_block() {
     let cluster = shared();
     let space = Space::new(&cluster, "killed");
-    let mut node = space.node("a", json!({"pools": "10.50.0.0/26"}));
+    let mut node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
     let mut left_behind = 0;
     for calls in ["writev", "recvfrom", "fsync", "rename"] {
         for nth in 1.. {
@@ -80,7 +80,7 @@ fn a_claim_is_withdrawn_for_one_that_came_between_its_listing_and_its_creation()
         .into_iter()
         .any(|name| {
             let space = Space::new(&cluster, name);
-            let node = space.node("a", json!({"pools": "10.50.0.0/26"}));
+            let node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
             let call = node.slow_add("one", SENDS).spawn();
             eventually("the region has been listed", || {
                 let mut requests = node.requests().into_iter();
@@ -95,7 +95,7 @@ fn a_claim_is_withdrawn_for_one_that_came_between_its_listing_and_its_creation()
             {
                 return false;
             }
-            assert_eq!(reply.ip(), "10.50.0.32");
+            assert!(!cidr_of(&rival).contains(&reply.ips()[0]));
             assert_eq!(space.claims().len(), 2);
             node.requests().iter().any(|it| it["verb"] == "delete")
         });

@@ -72,7 +72,7 @@ fn the_last_free_block_of_thousands_takes_a_few_requests() {
     for cidr in regions.skip(1).chain(last) {
         space.plant("other", &cidr);
     }
-    let ipam = json!({"pools": "10.50.0.0/15"});
+    let ipam = json!({"pools": "10.50.0.0/15", "blockSize": 26});
     let (lucky, late) = (space.node("a", ipam.clone()), space.node("b", ipam));
     assert_eq!(lucky.add("one").ip(), "10.50.0.2");
     late.add("one").refused(100);

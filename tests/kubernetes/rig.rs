@@ -225,6 +225,13 @@ impl Node<'_> {
         })
     }
 
+    pub fn ask(&self, container: &str, address: &str) -> Reply {
+        let call = || self.call("ADD", container).args(&format!("IP={address}"));
+        eventually("an ADD has an answer", || {
+            Some(call().run()).filter(|reply| reply.code() != Some(11))
+        })
+    }
+
     #[track_caller]
     pub fn del(&self, container: &str) {
         self.call("DEL", container).run().ok();

@@ -120,3 +120,12 @@ pub fn lease_files(folder: &Path) -> BTreeMap<IpAddr, String> {
     };
     paths.filter_map(lease).collect()
 }
+
+/// With one of Calico's annotations, as containerd passes it.
+pub fn annotated(call: Call, key: &str, value: &str) -> Call {
+    let annotations = json!({format!("cni.projectcalico.org/{key}"): value, "other": "ignored"});
+    call.key(
+        "runtimeConfig",
+        json!({"io.kubernetes.cri.pod-annotations": annotations}),
+    )
+}

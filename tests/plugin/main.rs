@@ -7,6 +7,7 @@ mod common;
 mod host;
 
 mod add;
+mod annotations;
 mod beside_host_local;
 mod blocks;
 mod check;
@@ -24,6 +25,7 @@ mod idle_keys;
 mod libcni;
 mod log_file;
 mod model;
+mod on_request;
 mod pools;
 mod ranges;
 mod reconfigure;

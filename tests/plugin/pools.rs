@@ -18,14 +18,6 @@ fn pod(network: &Network, container: &str, namespace: &str) -> Call {
         .args(&format!("K8S_POD_NAMESPACE={namespace}"))
 }
 
-fn annotated(call: Call, key: &str, value: &str) -> Call {
-    let annotations = json!({format!("cni.projectcalico.org/{key}"): value, "other": "ignored"});
-    call.key(
-        "runtimeConfig",
-        json!({"io.kubernetes.cri.pod-annotations": annotations}),
-    )
-}
-
 #[test]
 fn pools_are_used_in_the_order_written() {
     let network = Network::unsurveyed(json!({"pools": "10.0.9.0/30,10.0.1.0/30,10.0.5.0/30"}));
@@ -191,4 +183,15 @@ fn pools_that_split_one_block_keep_their_own_namespaces() {
     ]}));
     assert_eq!(pod(&network, "a", "red").run().ip(), "10.0.0.2");
     assert_eq!(fill(&network), hosts([4, 5]));
+}
+
+#[test]
+fn a_node_selector_is_refused_without_a_node_or_as_an_object() {
+    let pools = |selector| json!({"pools": [{"cidr": "10.0.0.0/24", "nodeSelector": selector}]});
+    assert_invalid(
+        pools(json!("rack=a")),
+        &["ipam.pools[0]", "kubernetes ledger"],
+    );
+    assert_invalid(pools(json!({"rack": "a"})), &["nodeSelector", "rack=a"]);
+    assert_invalid(pools(json!("rack == 'a'")), &["nodeSelector", "no quotes"]);
 }

@@ -55,6 +55,46 @@ fn the_gateway_is_never_given_out() {
 }
 
 #[test]
+fn with_no_gateway_the_result_has_none_and_its_address_is_given_out() {
+    let cidr = "10.0.0.0/30";
+    let runtime = json!({"ipRanges": [[{"subnet": cidr}]]});
+    for (ipam, runtime) in [
+        (json!({"pools": cidr, "gateway": "none"}), Value::Null),
+        (
+            json!({"pools": [{"cidr": cidr, "gateway": "None"}]}),
+            Value::Null,
+        ),
+        (json!({"subnet": cidr, "gateway": "none"}), Value::Null),
+        (
+            json!({"ranges": [[{"subnet": cidr, "gateway": "none"}]]}),
+            Value::Null,
+        ),
+        (
+            json!({"ranges": [[{"subnet": cidr}]], "gateway": "none"}),
+            Value::Null,
+        ),
+        (json!({"gateway": "none"}), runtime),
+    ] {
+        let mut network = Network::unsurveyed(ipam);
+        network.config["runtimeConfig"] = runtime;
+        for _ in 0..2 {
+            let ips = network.add("a").ok().json()["ips"].take();
+            assert_eq!(ips, json!([{"address": "10.0.0.1/30"}]));
+        }
+        assert_eq!(fill(&network), ["10.0.0.2"]);
+    }
+}
+
+#[test]
+fn a_pools_own_gateway_stands_beside_the_networks_none() {
+    let pools = json!([{"cidr": "10.0.0.0/24", "gateway": "10.0.0.1"}, "fd00::/64"]);
+    let reply = Network::unsurveyed(json!({"pools": pools, "gateway": "none"})).add("a");
+    let expected =
+        json!([{"address": "10.0.0.2/24", "gateway": "10.0.0.1"}, {"address": "fd00::1/64"}]);
+    assert_eq!(reply.ok().json()["ips"], expected);
+}
+
+#[test]
 fn one_ranges_gateway_is_not_given_out_by_another() {
     let network = Network::unsurveyed(json!({"ranges": [[
         {"subnet": "10.0.0.0/24", "rangeStart": "10.0.0.10", "rangeEnd": "10.0.0.11", "gateway": "10.0.0.20"},

@@ -164,8 +164,8 @@ impl Facts<'_> {
             );
             found.add(Kind::Duplicate, lease.address, detail);
         }
-        let mut ours: AddressSet =
-            (self.layout.pools().flat_map(|it| it.eligible.spans())).collect();
+        let eligible = self.layout.pools().flat_map(|it| it.eligible.spans());
+        let mut ours = self.layout.on_request().union(&eligible.collect());
         if let Some(resolved) = &self.resolved {
             // The rest of a shared pool is the other program's to give, as Calico does to its tunnel.
             if resolved.policy().shares_blocks {
@@ -260,7 +260,7 @@ impl Facts<'_> {
                 {
                     continue;
                 }
-                Some(pool) if pool.eligible.contains(lease.address) => continue,
+                Some(pool) if pool.can_lease(address) => continue,
                 Some(_) => "now reserved or excluded",
                 None => "in no configured pool or range",
             };

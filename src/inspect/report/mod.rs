@@ -41,6 +41,7 @@ const SECOND_TRY: Duration = Duration::from_secs(2);
 pub enum Standing {
     Held,
     Free,
+    OnRequest,
     Reserved,
     Excluded,
     Elsewhere,
@@ -182,14 +183,16 @@ impl Report {
     /// Keeps only what holds `address`. `None` if nothing does.
     pub fn narrow(&mut self, address: Address) -> Option<Standing> {
         let holds = |cidr: IpNet| Span::from(cidr).contains(address);
-        self.pools.retain(|pool| pool.range.contains(address));
+        let pool = self.layout.pool_of(address);
+        (self.pools).retain(|it| pool.is_some_and(|pool| pool.range == it.range));
         self.blocks.retain(|block| holds(block.cidr));
         self.leases.retain(|lease| lease.address == address);
-        Some(match self.layout.pool_of(address) {
+        Some(match pool {
             _ if !self.leases.is_empty() => Standing::Held,
             Some(pool) if pool.reserved.contains(address) => Standing::Reserved,
-            Some(pool) if !pool.eligible.contains(address) => Standing::Excluded,
+            Some(pool) if !pool.can_lease(address) => Standing::Excluded,
             _ if self.elsewhere.contains(address) => Standing::Elsewhere,
+            Some(pool) if pool.on_request.contains(address) => Standing::OnRequest,
             Some(_) => Standing::Free,
             None if self.blocks.is_empty() => return None,
             None => Standing::Unconfigured,

@@ -12,7 +12,7 @@ use super::shared::SharedUsage;
 use super::snapshot::{Held, Origin};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Block, Holder, Ownership};
-use crate::config::Pool;
+use crate::config::{Openness, Pool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
@@ -64,13 +64,17 @@ pub struct PoolUsage {
     pub name: Option<String>,
     pub range: Span,
     pub block_size: u8,
+    /// For every node, or by its `nodeSelector` for this one.
     pub disabled: bool,
-    /// `used` + `free`; reserved and excluded addresses are neither.
+    #[serde(skip)]
+    pub openness: Openness,
+    /// `used` + `free`; reserved, excluded and on-request addresses are neither.
     pub total: u128,
     pub used: u128,
     pub free: u128,
     pub reserved: u128,
     pub excluded: u128,
+    pub on_request: u128,
     /// Of `total`, those in a block of any node that the report knows of.
     pub claimed: u128,
     /// Of `free`, those that this node can lease without a new claim.
@@ -148,18 +152,17 @@ impl Facts<'_> {
                 name: pool.options.name.as_deref().map(Into::into),
                 range: pool.range,
                 block_size: pool.block_size,
-                disabled: pool.options.disabled,
+                disabled: pool.options.is_closed(),
+                openness: pool.options.openness,
                 total: pool.eligible.size(),
                 used: pool.eligible.size() - free.size(),
                 free: free.size(),
                 reserved: pool.reserved.size(),
                 excluded: pool.excluded(),
+                on_request: pool.on_request.size(),
                 claimed: claimed.size(),
                 available: available.size(),
-                blocks: cidrs
-                    .iter()
-                    .filter(|cidr| pool.range.overlaps(**cidr))
-                    .count(),
+                blocks: cidrs.iter().filter(|cidr| pool.has(**cidr)).count(),
                 shared: self.shared_usage(pool, &held),
             }
         };
@@ -168,8 +171,9 @@ impl Facts<'_> {
 
     /// This host's blocks and the ledger's others, lowest first.
     pub(super) fn blocks(&self) -> Vec<BlockUsage> {
-        let enabled = self.layout.pools().filter(|pool| !pool.options.disabled);
-        let eligible: AddressSet = enabled.flat_map(|pool| pool.eligible.spans()).collect();
+        let open = self.layout.pools().filter(|pool| !pool.options.is_closed());
+        let eligible = open.flat_map(|pool| pool.eligible.spans().chain(pool.on_request.spans()));
+        let eligible: AddressSet = eligible.collect();
         let held = self.snapshot.held();
         let local = self.snapshot.blocks.iter();
         let mut blocks: Vec<_> = local

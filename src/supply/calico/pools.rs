@@ -12,7 +12,7 @@ use super::datastore::{Datastore, Kind};
 use super::records::{cidr_of, items, text};
 use super::selector::{Labels, Selector};
 use crate::address::{AddressSet, Family, Span};
-use crate::config::{Pool, PoolOptions, checked_block_size, excerpt};
+use crate::config::{Openness, Pool, PoolOptions, checked_block_size, excerpt};
 use crate::kube::{Api, ApiError, Node};
 use crate::supply::Offer;
 
@@ -201,8 +201,11 @@ pub fn offer(store: &Datastore, node: &str, limits: Limits) -> Result<Offer> {
             name: Some(pool.name().into()),
             block_size: block_size.map(u32::from),
             exclude: exclude.clone(),
-            disabled,
-            on_request: !automatic,
+            openness: match (disabled, automatic) {
+                (true, _) => Openness::Disabled,
+                (false, true) => Openness::Open,
+                (false, false) => Openness::Manual,
+            },
             ..PoolOptions::default()
         };
         offer.pools.push((pool.cidr, options));

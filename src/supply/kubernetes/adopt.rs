@@ -45,7 +45,7 @@ pub fn adopt(network: &Network, dry_run: bool) -> supply::Result<Option<Vec<Adop
     })?;
     let mut adoptions = Vec::new();
     for node in &nodes {
-        let is_in_a_pool = |cidr: &IpNet| layout.pools().any(|pool| pool.range.overlaps(*cidr));
+        let is_in_a_pool = |cidr: &IpNet| layout.pools().any(|pool| pool.has(*cidr));
         for pod_cidr in node.pod_cidrs().into_iter().filter(is_in_a_pool) {
             api.allow(PATIENCE);
             let mut adoption = Adoption {

@@ -12,6 +12,7 @@ mod search;
 mod source;
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -23,9 +24,7 @@ pub(super) use source::Source;
 
 use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Outcome};
 use crate::address::{Address, AddressSet};
-use crate::allocate::{
-    Block, BlockRequest, Claim, ClaimRef, ClaimState, Origin, OwnClaim, fitted_block,
-};
+use crate::allocate::{Block, BlockRequest, Claim, ClaimRef, ClaimState, Origin, OwnClaim, Room};
 use crate::host;
 use crate::kube::{Api, ApiError, List, Node};
 use claims::{CLAIMS, Freshness, region};
@@ -214,13 +213,24 @@ impl<'a> Kubernetes<'a> {
             if let Some(owner) = claims.iter().find(|claim| claim.overlaps(address)) {
                 return Ok(Outcome::Denied(owner.objection()));
             }
-            let taken = request
-                .local
-                .union(&claims.iter().map(|claim| claim.spec.cidr).collect());
-            let Some(block) = fitted_block(address, &taken, request.pool.block_size) else {
-                return Ok(Outcome::Denied(
-                    "it lies in a block that this node has set aside".into(),
-                ));
+            let claimed = claims.iter().map(|claim| claim.spec.cidr).collect();
+            let room = Room {
+                pool: &request.pool,
+                seen: AddressSet::of(region(address)).intersect(&request.pool.eligible),
+                taken: request.local.union(&request.on_request).union(&claimed),
+            };
+            if request.local.contains(address) {
+                let why = "it lies in a block that this node has set aside";
+                return Ok(Outcome::Denied(why.into()));
+            }
+            let block = if request.on_request.contains(address) {
+                Some(address.ip().into())
+            } else {
+                room.block_around(address)
+            };
+            let Some(block) = block else {
+                let why = "part of its block is claimed, and strictAffinity allows only whole ones";
+                return Ok(Outcome::Denied(why.into()));
             };
             if let Some(claim) = self.try_claim(block, &metadata.resource_version, origin)? {
                 return Ok(Outcome::Granted(claim));
@@ -273,6 +283,10 @@ impl<'a> Kubernetes<'a> {
 impl Ledger for Kubernetes<'_> {
     fn pod_cidrs(&self) -> LedgerResult<Vec<IpNet>> {
         Ok(self.own_node()?.pod_cidrs())
+    }
+
+    fn node_labels(&self) -> LedgerResult<BTreeMap<String, String>> {
+        Ok(self.own_node()?.metadata.labels.clone())
     }
 
     fn own_claims(&self, blocks: &[Block], _: Files) -> LedgerResult<Vec<OwnClaim>> {

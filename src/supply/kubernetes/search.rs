@@ -9,7 +9,7 @@ use ipnet::IpNet;
 
 use super::claims::{BlockClaim, region};
 use crate::address::AddressSet;
-use crate::allocate::{BlockRequest, next_block, whole_block};
+use crate::allocate::{BlockRequest, Room};
 use crate::kube::List;
 
 const REGIONS_TRIED: usize = 6;
@@ -75,16 +75,19 @@ impl<'a> Search<'a> {
 
     /// Choices follow `random`, so that nodes that start together seldom want the same block.
     pub fn next(&self, random: u128) -> Step {
-        let (pool, local) = (&self.request.pool, &self.request.local);
+        let request = self.request;
         let listings = self.read.values().chain([&self.all]);
-        let taken = local.union(&listings.flat_map(|it| it.claimed.spans()).collect());
-        let wanted = pool.eligible.minus(&self.unread);
-        let Some(address) = self.unread.nth_wrapping(random) else {
-            return next_block(&wanted, &taken, pool.block_size, random)
-                .map_or(Step::GiveUp, Step::Claim);
+        let claimed = listings.flat_map(|it| it.claimed.spans()).collect();
+        let room = Room {
+            pool: &request.pool,
+            seen: request.pool.eligible.minus(&self.unread),
+            taken: request.local.union(&request.on_request).union(&claimed),
         };
-        // A gap will do only once it is known that no whole block is left.
-        match whole_block(&wanted, &taken, pool.block_size, random) {
+        let Some(address) = self.unread.nth_wrapping(random) else {
+            return room.best_block(random).map_or(Step::GiveUp, Step::Claim);
+        };
+        // Less than a whole block will do only once all of the pool has been seen.
+        match room.whole_block(random) {
             Some(block) => Step::Claim(block),
             None if self.read.len() < REGIONS_TRIED => Step::ReadRegion(region(address)),
             None => Step::ReadAll,

@@ -2,7 +2,7 @@ use std::rc::Rc;
 
 use super::Kubernetes;
 use crate::allocate::{Block, BlockRequest, Claim, Grow, Ownership, Policy, Supply};
-use crate::config::{Access, Config, ConfigError, Layout, Pools};
+use crate::config::{Access, Config, ConfigError, Layout, Openness, Pools};
 use crate::kube::Api;
 use crate::supply::{BlockSource, ClusterCache, Description, Ledger};
 
@@ -13,6 +13,7 @@ pub struct Source<'a> {
     access: &'a Access,
     address_space: Option<&'a str>,
     header_name: String,
+    is_strict: bool,
 }
 
 impl<'a> Source<'a> {
@@ -31,6 +32,7 @@ impl<'a> Source<'a> {
                 Some(space) => format!("kubernetes/{space}"),
                 None => "kubernetes".to_owned(),
             },
+            is_strict: config.rules.strict_affinity,
             access,
             address_space,
         })
@@ -46,6 +48,7 @@ impl Supply for Source<'_> {
         Policy {
             claims_in_cluster: true,
             pools_in_turn: true,
+            shrinks_claims: !self.is_strict,
             ..Policy::default()
         }
     }
@@ -72,8 +75,32 @@ impl BlockSource for Source<'_> {
         }
     }
 
-    fn layout(&self, _: Option<&ClusterCache>) -> Result<Rc<Layout>, ConfigError> {
-        Ok(self.layout.clone())
+    fn layout(&self, cache: Option<&ClusterCache>) -> Result<Rc<Layout>, ConfigError> {
+        let Some(cache) = cache.filter(|_| self.selects_nodes()) else {
+            return Ok(self.layout.clone());
+        };
+        let mut layout = Layout::clone(&self.layout);
+        for options in layout.sets.iter_mut().flatten().map(|it| &mut it.options) {
+            let selector = options.node_selector.as_ref();
+            if selector.is_some_and(|it| !it.matches(&cache.node_labels)) && !options.is_closed() {
+                options.openness = Openness::OtherNodes;
+            }
+        }
+        Ok(layout.into())
+    }
+
+    fn selects_nodes(&self) -> bool {
+        (self.layout.pools()).any(|pool| pool.options.node_selector.is_some())
+    }
+
+    /// A cache that was made without the labels must not pass for a Node that has none.
+    fn records_name(&self) -> String {
+        let labels = if self.selects_nodes() {
+            " and labels"
+        } else {
+            ""
+        };
+        format!("{}{labels}", self.header_name)
     }
 
     fn access(&self) -> Option<&Access> {

@@ -7,16 +7,22 @@ use ipnet::IpNet;
 
 use crate::address::{AddressSet, Span};
 use crate::allocate::{BlockRequest, Origin, OwnClaim, Ownership, ResolvedNetwork};
+use crate::config::Sizing;
 use crate::recovery::Records;
 use crate::supply::cache::FromPodCidr;
-use crate::supply::{Applicant, Ledger, LedgerResult, Outcome, Result};
+use crate::supply::{Applicant, ClusterCache, Ledger, LedgerResult, Outcome, Result};
 
 const CONFINED: &str = "this node claims only inside its podCIDR, because it had pods there that no \
     claim backed, and other nodes may have such pods too; run `block-ipam adopt`";
 
 /// The Node's podCIDRs, if it has to be decided whether the node is confined to them.
-pub fn pod_cidrs_if_needed(ledger: &dyn Ledger, listed: &[OwnClaim]) -> LedgerResult<Vec<IpNet>> {
-    if listed.is_empty() || is_confined(listed) {
+pub fn pod_cidrs_if_needed(
+    ledger: &dyn Ledger,
+    listed: &[OwnClaim],
+    cache: &ClusterCache,
+) -> LedgerResult<Vec<IpNet>> {
+    // A pod whose claim has just gone back may still have its address. That is no arrival.
+    if listed.is_empty() && !cache.has_returned || is_confined(listed) {
         return ledger.pod_cidrs();
     }
     Ok(Vec::new())
@@ -91,17 +97,18 @@ impl FromPodCidr {
         by: &Applicant,
     ) -> LedgerResult<Outcome> {
         let mut pod_cidrs = self.confined_to.iter();
-        let Some(pod_cidr) = pod_cidrs.find(|it| wanted.pool.range.overlaps(**it)) else {
+        let Some(pod_cidr) = pod_cidrs.find(|it| wanted.pool.has(**it)) else {
             return ledger.claim(wanted, by, self.origin());
         };
         let mut request = wanted.clone();
         let pool = &mut request.pool;
         pool.eligible = pool.eligible.intersect(&AddressSet::of(*pod_cidr));
         pool.block_size = pool.block_size.max(pod_cidr.prefix_len());
-        if wanted
-            .containing
-            .is_some_and(|it| !pool.eligible.contains(it))
-        {
+        // No other node competes for the podCIDR, however small it is.
+        if pool.sizing == Sizing::Shrinking {
+            pool.sizing = Sizing::WholeFirst;
+        }
+        if (wanted.containing).is_some_and(|it| !Span::from(*pod_cidr).contains(it)) {
             return Ok(Outcome::Denied(CONFINED.to_owned()));
         }
         Ok(match ledger.claim(&request, by, Origin::Confined)? {

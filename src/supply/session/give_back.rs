@@ -63,6 +63,7 @@ impl ClusterSession<'_> {
         }
         if !retired.is_empty() {
             (cache.claims).retain(|claim| retired.iter().all(|(id, _)| id.cidr != claim.cidr));
+            cache.has_returned |= !resolved.cluster.is_confined;
             network.save_cache(&tx, &cache)?;
         }
         Ok(retired)

@@ -71,6 +71,7 @@ impl ClusterSession<'_> {
         let (mut cache, mut listed) = network.ask_cluster(self.ledger(), &blocks, files, now)?;
         if let Some(old) = &old {
             (cache.reported, cache.full) = (old.reported, old.full.clone());
+            cache.has_returned = old.has_returned;
             if old.selectors() == cache.selectors() {
                 cache.admissions = old.admissions.clone();
             }
@@ -78,7 +79,7 @@ impl ClusterSession<'_> {
         let Some(ledger) = self.ledger() else {
             return network.save_cache(&network.state.begin(Scope::Room, Mode::Write)?, &cache);
         };
-        let pod_cidrs = from_pod_cidr::pod_cidrs_if_needed(ledger, &listed)?;
+        let pod_cidrs = from_pod_cidr::pod_cidrs_if_needed(ledger, &listed, &cache)?;
 
         let errands = network
             .state

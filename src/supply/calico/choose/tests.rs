@@ -58,6 +58,7 @@ fn choice(prefix: u8, flags: &str, blocks: &str) -> String {
     let blocks = Vec::from_iter(blocks.split_whitespace().map(block));
     let filed = || blocks.iter().filter(|_| !flags.contains("unfiled"));
     let request = BlockRequest {
+        on_request: AddressSet::default(),
         pool: pool.clone(),
         choices: vec![pool.clone()],
         containing: None,
