@@ -21,6 +21,8 @@ const SMALLEST_HEADROOM: usize = 2;
 pub struct Share {
     pub marked: AddressSet,
     pub free: AddressSet,
+    /// The addresses allocated in this network by any plugin, each with its container's ID.
+    pub containers: Vec<(Address, String)>,
     /// The block is routed to another node, or to none.
     pub is_borrowed: bool,
 }
@@ -132,7 +134,7 @@ mod tests {
         Share {
             marked: at(picture, "mM"),
             free: at(picture, ".!"),
-            is_borrowed: false,
+            ..Share::default()
         }
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::site::{Site, assert_says};
+use crate::site::{NETWORK, Site, assert_says};
 use crate::support::alerts::{TICKING, assert_alerts};
 
 #[test]
@@ -72,6 +72,22 @@ fn check_finds_a_lease_whose_address_calico_gave_away() {
     let check = node.cli(&["check"]);
     assert_eq!(check.status, Some(1), "{check:#?}");
     assert_says(&check.stdout, "10.64.0.2");
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn check_accepts_a_lease_that_calico_ipam_allocated_to_the_same_container() {
+    let site = Site::with_block("10.64.0.0/29");
+    let node = site.node("n1");
+    assert_eq!(node.add("a").ip(), "10.64.0.1");
+    node.add("b").ok();
+    for (container, status) in [("b", 0), ("another", 1)] {
+        let handle = format!("{NETWORK}.{container}");
+        let allocation = json!({"handle_id": handle, "secondary": {"node": "n1"}});
+        site.reassign("10.64.0.0/29", 2, Some(allocation));
+        let check = node.cli(&["check"]);
+        assert_eq!(check.status, Some(status), "{check:#?}");
+    }
 }
 
 #[test]

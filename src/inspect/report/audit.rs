@@ -238,14 +238,8 @@ impl Facts<'_> {
             return;
         }
         for lease in with(LeaseState::Leased) {
-            // Calico allocates beside us, so there a claim covers only some of a block's addresses.
             let address = lease.address;
-            let mut claims = self.resolved.iter().flat_map(|it| &it.cluster.claims);
-            if claims.any(|it| {
-                Span::from(it.cidr).contains(address)
-                    && !it.leasable.contains(address)
-                    && !it.per_lease.contains(address)
-            }) {
+            if self.lacks_record(lease) {
                 let detail = format_args!(
                     "held by {}, but its mark or allocation in Calico's records is gone",
                     lease.holder

@@ -3,8 +3,8 @@
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::Facts;
-use crate::address::AddressSet;
+use super::{Facts, LeaseView};
+use crate::address::{AddressSet, Span};
 use crate::allocate::Share;
 use crate::config::Pool;
 
@@ -57,6 +57,20 @@ impl Facts<'_> {
     pub(super) fn is_borrowed(&self, block: IpNet) -> bool {
         let mut own = self.own_shares.iter().flat_map(|it| &it.blocks);
         own.any(|(cidr, share)| *cidr == block && share.is_borrowed)
+    }
+
+    /// Whether the ledger has the block of `lease`, but not the address as this node's or its pod's.
+    /// A pod that calico-ipam served has a lease too, once it has been seen.
+    pub(super) fn lacks_record(&self, lease: &LeaseView) -> bool {
+        let address = lease.address;
+        let mut own = self.own_shares.iter().flat_map(|it| &it.blocks);
+        let Some((_, share)) = own.find(|(cidr, _)| Span::from(*cidr).contains(address)) else {
+            return false;
+        };
+        let is_its_pods = |(it, container): &(_, String)| {
+            *it == address && lease.container_id.as_ref() == Some(container)
+        };
+        !share.marked.contains(address) && !share.containers.iter().any(is_its_pods)
     }
 
     /// Addresses that are someone's other than this host's, as far as the ledger has said.

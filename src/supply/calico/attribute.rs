@@ -35,6 +35,10 @@ impl Owner {
     pub fn handle_of(&self, container: &str) -> String {
         format!("{}.{container}", self.network)
     }
+
+    pub fn container_of<'h>(&self, handle: &'h str) -> Option<&'h str> {
+        handle.strip_prefix(&self.network)?.strip_prefix('.')
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

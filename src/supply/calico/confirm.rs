@@ -44,6 +44,9 @@ impl Calico<'_> {
         } else {
             marked.is_empty()
         };
+        let container = |(address, it): (Address, &Attribute)| {
+            Some((address, owner.container_of(it.handle())?.to_owned()))
+        };
         Ok(OwnClaim {
             claim: block.claim(owner, &marked),
             confirmed: is_sound && block.node_gone_for(owner).is_none(),
@@ -51,6 +54,7 @@ impl Calico<'_> {
             share: Some(Share {
                 marked,
                 free: self.free_in(block)?,
+                containers: block.holders().filter_map(container).collect(),
                 is_borrowed: !self.is_routed_here(block),
             }),
         })

@@ -32,6 +32,7 @@ impl Calico<'_> {
                     marked: block.select(|it: &Attribute| it.is_mark() && it.field("node") == node),
                     free: self.free_in(block)?,
                     is_borrowed: node != home,
+                    ..Share::default()
                 };
                 listed.push(Listed {
                     cidr: block.cidr,
