@@ -38,6 +38,12 @@ impl<'a> Site<'a> {
     /// The shared cluster, emptied of what the last test left.
     pub fn fresh() -> Site<'static> {
         let site = Site::of(&SHARED);
+        // Calico's controller leaves these on the pools of v3.
+        for pool in site.all("ippools") {
+            let name = pool["metadata"]["name"].as_str().unwrap();
+            let patch = json!({"metadata": {"finalizers": null}});
+            site.request("PATCH", &site.path(&format!("ippools/{name}")), &patch);
+        }
         for kind in KINDS {
             site.delete(&site.path(&site.group.names(kind).1));
         }

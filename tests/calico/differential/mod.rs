@@ -4,7 +4,7 @@
 mod history;
 mod rules;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::Range;
 
@@ -152,7 +152,7 @@ impl Play<'_> {
         self.site.put(
             "IPReservation",
             "all",
-            json!({"reservedCIDRs": settings.reserved}),
+            json!({"reservedCIDRs": BTreeSet::from_iter(&settings.reserved)}),
         );
         let limits = json!({"strictAffinity": settings.is_strict, "autoAllocateBlocks": true, "maxBlocksPerHost": settings.max_blocks});
         self.site.put("IPAMConfig", "default", limits);

@@ -9,6 +9,7 @@ use crate::cluster::eventually;
 use crate::node::{Node, pod_args};
 use crate::parity::claim_every_block;
 use crate::pools::check_selectors;
+use crate::schemas::Group;
 use crate::schemas::{await_schemas, open_schema};
 use crate::site::{Site, assert_says};
 use crate::support::{Reply, Running};
@@ -108,7 +109,11 @@ fn calico_ipam_finds_the_affinity_of_a_node_with_the_longest_name() {
     // Left to itself, it makes the same name.
     site.delete(&site.path("blockaffinities"));
     site.delete(&site.path("ipamblocks"));
-    site.pool("pool", json!({"cidr": affinity["spec"]["cidr"]}));
+    site.delete(&site.path("ippools"));
+    site.pool(
+        "pool",
+        json!({"cidr": affinity["spec"]["cidr"], "blockSize": 29}),
+    );
     theirs(&node, "ADD", "c").run().ok();
     assert_eq!(
         site.all("blockaffinities")[0]["metadata"]["name"],
@@ -152,6 +157,32 @@ fn the_controller_frees_leaked_allocations_and_leaves_marks_alone() {
     await_freed("calico-ipam's leak is freed");
     assert_eq!(site.picture("10.66.0.16/29"), "Pmmmmm..");
     assert_eq!(site.all("blockaffinities").len(), 2);
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver and CALICO_BIN"]
+fn a_deleted_pool_goes_with_its_last_pod() {
+    let site = Site::with_block(BLOCK);
+    site.initialise_calico();
+    let node = site.node("n1");
+    site.pod("n1", "a", &node.add("a").ips());
+    let _controller = site.controller();
+    if site.group == Group::V3 {
+        eventually("the controller guards the pool", || {
+            site.all("ippools")[0]["metadata"]
+                .get("finalizers")
+                .cloned()
+        });
+    }
+    site.delete(&site.path("ippools/pool"));
+    node.cli(&["gc"]).ok();
+    assert_eq!(site.picture(BLOCK), ".P......");
+    node.del("a");
+    node.cli(&["gc"]).ok();
+    eventually("nothing of the pool is left", || {
+        let mut kinds = ["ippools", "ipamblocks", "blockaffinities"].into_iter();
+        kinds.all(|it| site.all(it).is_empty()).then_some(())
+    });
 }
 
 #[test]

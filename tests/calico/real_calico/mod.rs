@@ -43,7 +43,11 @@ impl Site<'_> {
             json!({
                 "healthChecks": "Disabled",
                 "prometheusMetricsPort": 0,
-                "controllers": {"node": {"leakGracePeriod": "2s"}},
+                "controllers": {
+                    "node": {"leakGracePeriod": "2s"},
+                    // From v3.32 it would hold up the others until calico-node's DaemonSet is there.
+                    "policyMigration": {"enabled": "Disabled"},
+                },
             }),
         );
     }
