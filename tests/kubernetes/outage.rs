@@ -108,7 +108,7 @@ fn the_kept_copy_serves_neither_after_an_hour_nor_after_a_reboot() {
 fn a_refresh_that_is_cut_short_keeps_the_blocks_that_the_node_holds() {
     let cluster = shared();
     let space = Space::new(&cluster, "slow");
-    let mut node = space.node("a", json!({"pools": "10.50.0.0/26"}));
+    let mut node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
     node.add("one").ok();
     // With a new address the claim has to be confirmed, which takes three more requests.
     let moved = json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.99.0.51"}]}});
