@@ -58,6 +58,8 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Vantage {
     pub pid_namespace: u64,
+    /// Stored at a fixed width, since the kernel numbers its namespaces ever higher.
+    #[serde(with = "postcard::fixint::le")]
     pub netns: u64,
 }
 

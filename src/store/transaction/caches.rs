@@ -11,7 +11,7 @@ use crate::host::{Doing, if_exists};
 use crate::store::{Result, Store, replace_file, sealed};
 
 const LAST_LOOK: &str = ".last-look";
-const LAYOUT: u64 = 1;
+const LAYOUT: u64 = 2;
 
 /// When a call by the runtime last looked over the host for pods that we have no lease for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub struct LastLook {
     /// The source that the network had, by its name in block headers.
     pub source: String,
     /// A digest of its ranges, and of `persistent`.
+    #[serde(with = "postcard::fixint::le")]
     pub settings: u64,
     /// False if that call could not see everything.
     pub complete: bool,
