@@ -73,6 +73,7 @@ fn an_address_that_the_host_routes_to_a_pod_is_never_given_out() {
         assert_eq!(rest(&network), [4, 5, 6]);
         assert_eq!(findings(&network), NONE);
         drop(netns);
+        wait_until_unrouted("10.71.0.3");
         assert_eq!(rest(&network), [3, 4, 5, 6]);
     });
 }
@@ -128,6 +129,7 @@ fn a_pod_whose_address_is_on_no_interface_keeps_it_through_a_switch_to_block_mod
         network.cli(&["gc"]).ok();
         assert_eq!(rest(&network), [5, 6]);
         drop((routed, cached));
+        wait_until_unrouted("10.44.0.2");
         assert_eq!(rest(&network), [2, 3, 5, 6]);
     });
 }

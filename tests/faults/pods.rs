@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::host::mount;
+use crate::host::{mount, wait_until};
 use crate::support::{Call, Netns, Network, Reply, run, tool};
 
 /// Runs `ip` on the host, with arguments split at spaces.
@@ -34,6 +34,13 @@ pub fn route_to(netns: &Netns, added: &Reply) {
         // The route of a pod that has just ended may still be there.
         ip(&format!("route replace {address} dev {veth}"));
     }
+}
+
+/// The kernel removes a veth and its routes some time after the netns has ended.
+pub fn wait_until_unrouted(address: &str) {
+    wait_until("the route has gone", || {
+        run(Command::new("ip").args(["route", "show", address])).is_empty()
+    });
 }
 
 /// A pod as `bridge` makes it: the veth comes before the ADD, and the host has no route to it.
