@@ -23,6 +23,7 @@ spec:
         - {name: CIDR, type: string, jsonPath: .spec.cidr}
         - {name: Node, type: string, jsonPath: .spec.node}
         - {name: Network, type: string, jsonPath: .spec.network}
+        - {name: Used, type: integer, jsonPath: .status.used}
         - {name: Orphaned, type: date, jsonPath: .status.orphanedSince}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Addresses, type: string, jsonPath: .spec.addresses, priority: 1}
@@ -97,5 +98,64 @@ spec:
               properties:
                 orphanedSince:
                   description: When `block-ipam gc --nodes` found the owner gone or replaced.
+                  type: string
+                  format: date-time
+                used:
+                  description: How many addresses were leased when the owner last said.
+                  type: integer
+                  format: int32
+                  minimum: 0
+---
+# A node that finds nothing to claim asks the owners for their idle addresses.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: addressrequests.block-ipam.io
+spec:
+  group: block-ipam.io
+  scope: Cluster
+  names:
+    kind: AddressRequest
+    plural: addressrequests
+    singular: addressrequest
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Node, type: string, jsonPath: .spec.node}
+        - {name: Network, type: string, jsonPath: .spec.network}
+        - {name: Range, type: string, jsonPath: .spec.range}
+        - {name: Expires, type: string, jsonPath: .spec.expires}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: A node's request that other nodes yield idle addresses.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [node, network, range, expires]
+              properties:
+                node:
+                  description: The name of the Node that waits.
+                  type: string
+                  minLength: 1
+                  maxLength: 253
+                network:
+                  description: The CNI network's name.
+                  type: string
+                  maxLength: 255
+                addressSpace:
+                  description: The network's address space.
+                  type: string
+                  maxLength: 40
+                range:
+                  description: One address, or FIRST-LAST if any of those will do.
+                  type: string
+                  maxLength: 79
+                expires:
+                  description: After this it is ignored, and `block-ipam gc --nodes` deletes it.
                   type: string
                   format: date-time

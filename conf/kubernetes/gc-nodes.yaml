@@ -16,6 +16,9 @@ rules:
   - apiGroups: [block-ipam.io]
     resources: [blockclaims]
     verbs: [list, update, delete]
+  - apiGroups: [block-ipam.io]
+    resources: [addressrequests]
+    verbs: [list, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

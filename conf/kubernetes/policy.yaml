@@ -10,7 +10,7 @@ spec:
       - apiGroups: [block-ipam.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [blockclaims]
+        resources: [blockclaims, addressrequests]
   matchConditions:
     - name: is-node
       expression: "'system:nodes' in request.userInfo.groups"

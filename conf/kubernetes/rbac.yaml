@@ -7,6 +7,9 @@ rules:
   - apiGroups: [block-ipam.io]
     resources: [blockclaims]
     verbs: [list, watch, create, update, delete]
+  - apiGroups: [block-ipam.io]
+    resources: [addressrequests]
+    verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

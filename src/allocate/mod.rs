@@ -16,6 +16,7 @@ mod recover;
 mod refusal;
 mod resolved;
 mod verdict;
+mod yielding;
 
 pub use block::{
     Block, BlockId, Claim, ClaimRef, ClaimState, Header, Vacancy, blocks_in, covered_by,
@@ -36,3 +37,4 @@ pub use recover::{Roster, Unrecorded, placeholder};
 pub use refusal::Refusal;
 pub use resolved::{BlockRequest, ClusterView, Grow, Ownership, Policy, ResolvedNetwork, Supply};
 pub use verdict::{Cause, User, Vantage, Verdict};
+pub use yielding::{Yield, halves, next_yield, unmet};

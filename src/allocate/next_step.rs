@@ -297,9 +297,13 @@ impl<'a> Attempt<'a> {
         } else if self.network.policy().shares_blocks {
             "add an IPPool, or run `block-ipam gc` on other nodes, which frees some idle marks"
         } else {
-            "add a pool or widen one, or lower the block size if other nodes hold it idle"
+            "add a pool or widen one"
         };
-        Refusal::Full { figures, remedy }
+        Refusal::Full {
+            figures,
+            remedy,
+            wanted: pools().map(|pool| pool.range).collect(),
+        }
     }
 
     fn figures(&self, pool: &Pool) -> String {

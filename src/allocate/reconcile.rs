@@ -62,24 +62,33 @@ pub fn reconcile(
     let mut actions = Vec::new();
     // Blocks that the actions so far take care of.
     let mut handled = AddressSet::default();
-    for own in listed {
+    // The largest first, since a halving that was cut short leaves claims inside another.
+    let mut largest_first = Vec::from_iter(listed);
+    largest_first.sort_by_key(|own| own.claim.cidr.prefix_len());
+    for own in largest_first {
         let cidr = own.claim.cidr;
         let (same, others): (Vec<&Block>, Vec<&Block>) =
             blocks_in(blocks, cidr).partition(|block| block.id.cidr == cidr);
         let is_claimed = |block: &Block| listed.iter().any(|it| it.claim.cidr == block.id.cidr);
-        let can_take_in = |block: &&Block| cidr.contains(&block.id.cidr) && !is_claimed(block);
+        // For as long as the whole has its file, the halves' files are only copies.
+        let is_in_use = same.iter().any(|block| own.claim.backs(block));
+        let can_take_in =
+            |block: &&Block| cidr.contains(&block.id.cidr) && (is_in_use || !is_claimed(block));
         let takes_in = !others.is_empty() && others.iter().all(can_take_in);
         if same.is_empty() && !takes_in {
-            let is_relied_on = |it: &&Block| matches!(network.ownership(it), Ownership::ByClaim(_));
+            let is_relied_on = |block: &&Block| listed.iter().any(|it| it.claim.backs(block));
             // A create that arrived after its call had died can overlap a claim in use. A restored
             // etcd brings back claims that were given up, and whose blocks others may now be using.
             if others.iter().any(is_relied_on) || others.is_empty() && is_forgotten(own, history) {
                 actions.push(Action::Return(own.claim.clone()));
                 continue;
             }
-            if !others.is_empty() || handled.overlaps(cidr) {
+            if !others.is_empty() {
                 continue;
             }
+        }
+        if handled.overlaps(cidr) {
+            continue;
         }
         if same.is_empty() || takes_in {
             actions.push(Action::Adopt(cidr));
@@ -161,6 +170,29 @@ mod tests {
                 "0/29!",
                 "adopt 0/29, confirm 0/29",
             ),
+        ] {
+            let found = actions(files, claims, History::Incomplete);
+            assert_eq!(found, expected, "files {files}, claims {claims}");
+        }
+    }
+
+    #[test]
+    fn a_halving_that_was_cut_short_is_undone_while_the_whole_has_its_file_and_else_finished() {
+        let (whole, halves) = ("0:#...:claimed", "0:#.:claimed 2:..:claimed");
+        for (files, claims, expected) in [
+            (whole, "0/31 0/30!", "return 0/31"),
+            (
+                &format!("{whole} {halves}"),
+                "0/31! 2/31! 0/30!",
+                "adopt 0/30, confirm 0/30",
+            ),
+            (halves, "0/31! 2/31! 0/30", "return 0/30"),
+            (
+                halves,
+                "0/31 2/31 0/30",
+                "return 0/30, confirm 0/31, confirm 2/31",
+            ),
+            ("", "0/31 2/31 0/30", "adopt 0/30, confirm 0/30"),
         ] {
             let found = actions(files, claims, History::Incomplete);
             assert_eq!(found, expected, "files {files}, claims {claims}");

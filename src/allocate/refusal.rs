@@ -1,4 +1,4 @@
-use crate::address::{Address, Family};
+use crate::address::{Address, AddressSet, Family};
 
 /// Why an ADD gets no address.
 #[derive(Debug, thiserror::Error)]
@@ -22,7 +22,14 @@ pub enum Refusal {
     Full {
         figures: String,
         remedy: &'static str,
+        /// Any of these would have done.
+        wanted: AddressSet,
     },
+    #[error(
+        "{0}; other nodes have been asked for their idle addresses, and yield them at their next \
+         `block-ipam gc`, or at once under `block-ipam agent`"
+    )]
+    Awaited(Box<Refusal>),
     #[error("no IP addresses available while state is damaged: {figures}")]
     Damaged { figures: String },
 }

@@ -84,7 +84,12 @@ pub fn now() -> Result<Moment, IoError> {
 
 /// The wall clock, as the Kubernetes API writes it.
 pub fn timestamp() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now().max(SystemTime::UNIX_EPOCH)).to_string()
+    timestamp_in(Duration::ZERO)
+}
+
+pub fn timestamp_in(time: Duration) -> String {
+    let now = SystemTime::now().max(SystemTime::UNIX_EPOCH);
+    humantime::format_rfc3339_seconds(now + time).to_string()
 }
 
 /// `None` if it is no such timestamp; zero if it lies ahead.

@@ -157,6 +157,14 @@ impl Api {
         }
     }
 
+    /// Deletes whatever has that name, if anything has.
+    pub fn delete_any(&self, collection: &str, name: &str) -> Result<()> {
+        match self.call::<Value>(Method::DELETE, &member(collection, name), None) {
+            Err(error) if !error.is(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Shows `changed` each event after `version`, until it has seen enough or the server ends the
     /// watch after `length`.
     pub fn watch<T: Clone + DeserializeOwned>(

@@ -36,6 +36,9 @@ pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
         add.tried = Tried::default();
         result = add.run();
     }
+    if let Err(Error::Refused(refusal)) = result {
+        result = Err(add.ask_owners(refusal).into());
+    }
     let leased = result.iter().flatten();
     let leased = leased.map(|grant| Address::from(grant.address.addr()));
     if let Err(error) = add.session.free_unused(&leased.collect()) {
@@ -90,6 +93,23 @@ impl Add<'_> {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Asks other nodes for what their claims kept from this ADD, and says so if that may help.
+    fn ask_owners(&mut self, mut refusal: Refusal) -> Refusal {
+        let (wanted, text) = match &mut refusal {
+            Refusal::Full {
+                wanted, figures, ..
+            } => (wanted.clone(), figures),
+            Refusal::Unavailable { address, why } => (AddressSet::of(*address), why),
+            _ => return refusal,
+        };
+        match self.session.ask_owners(&wanted) {
+            Ok(true) => return Refusal::Awaited(Box::new(refusal)),
+            Ok(false) => {}
+            Err(error) => *text += &format!("; other nodes cannot be asked to yield: {error}"),
+        }
+        refusal
     }
 
     fn under_lock(&mut self, records: &mut Records) -> Result<Progress> {

@@ -61,8 +61,8 @@ pub fn collect(
     Ok(())
 }
 
-/// The command: repairs damage, holds what is in use without a lease, frees dead leases and
-/// returns spare blocks.
+/// The command: repairs damage, holds what is in use without a lease, frees dead leases, returns
+/// spare blocks and yields what other nodes have asked for.
 pub fn gc(network: &Network, mode: Mode) -> Result<Changes> {
     // With a ledger in the cluster, claims may have outlived the state.
     let has_ledger = network.source.policy().claims_in_cluster;
@@ -79,18 +79,28 @@ pub fn gc(network: &Network, mode: Mode) -> Result<Changes> {
         changes.freed = records.tx.freed().to_vec();
         Ok(())
     })?;
-    if has_ledger
-        && mode == Mode::Write
-        && let Err(error) = ClusterSession::new(network, None).refresh_now(PATIENTLY)
-    {
-        let warning = format_args!("spare blocks could not be returned: {error}");
-        network.state.log.warn(warning);
+    let mut yielded = Vec::new();
+    if has_ledger && mode == Mode::Write {
+        match refresh_and_yield(network) {
+            Ok(blocks) => yielded = blocks,
+            Err(error) => {
+                let warning = format_args!("spare blocks could not be returned: {error}");
+                network.state.log.warn(warning);
+            }
+        }
     }
     if !has_ledger && mode == Mode::Write {
         network.return_spares(network.state.begin(Scope::Room, mode)?, PATIENTLY);
     }
     changes.note_returned(network, mode)?;
+    changes.returned.retain(|block| !yielded.contains(block));
+    changes.returned.extend(yielded);
     Ok(changes)
+}
+
+fn refresh_and_yield(network: &Network) -> Result<Vec<IpNet>> {
+    ClusterSession::new(network, None).refresh_now(PATIENTLY)?;
+    Ok(ClusterSession::new(network, None).answer_requests(PATIENTLY)?)
 }
 
 /// Heals, and lets `free` end leases. In the result, `returned` has the blocks that may go back.

@@ -135,6 +135,8 @@ pub fn grants(tx: &Transaction, layout: &Layout) -> Vec<Grant> {
         let set = layout.set_of(*address).or_else(of_its_family);
         (set.unwrap_or(layout.sets.len()), *address)
     });
+    // A halving that was cut short leaves a lease in two files.
+    held.dedup_by_key(|(address, _)| *address);
     let grants = held.into_iter();
     grants.map(|(it, lease)| grant(it, lease, layout)).collect()
 }

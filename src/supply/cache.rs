@@ -6,7 +6,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::address::{AddressSet, Family};
+use super::Files;
+use crate::address::{AddressSet, Family, Span};
 use crate::allocate::{Claim, ClusterView, Moment};
 use crate::config::{Openness, PoolOptions, PoolSelection};
 
@@ -15,6 +16,8 @@ const FRESH_FOR: Duration = Duration::from_secs(30);
 const USABLE_FOR: Duration = Duration::from_secs(3600);
 /// How long a silent API server, or a full pool, is not asked again.
 const LEFT_ALONE_FOR: Duration = Duration::from_secs(5);
+/// How long a refresh may go by the node's files to know which claims to read.
+const LISTED_FOR: Duration = Duration::from_secs(600);
 const NAMESPACES_KEPT: usize = 256;
 
 /// The pools that a ledger dictates.
@@ -65,6 +68,9 @@ pub struct ClusterCache {
     /// The ledger and kubeconfig that it came through. With another it is not used.
     pub source: String,
     pub asked: Moment,
+    /// When the ledger was last searched for claims in the node's name.
+    #[serde(default)]
+    pub listed: Option<Moment>,
     /// When the API last failed to answer.
     pub unanswered: Option<Moment>,
     /// When an Event last said that a pool is exhausted.
@@ -86,7 +92,18 @@ pub struct ClusterCache {
     /// Pools in which the ledger had no block for us, and why.
     pub full: Vec<(IpNet, Moment, String)>,
     #[serde(default)]
+    pub requests: Vec<OpenRequest>,
+    #[serde(default)]
     pub from_pod_cidr: FromPodCidr,
+}
+
+/// An `AddressRequest` that this node has made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OpenRequest {
+    pub range: Span,
+    pub first_written: Moment,
+    pub last_written: Moment,
+    pub may_be_idle: bool,
 }
 
 /// What holds for a node that has come to shared pools from its podCIDR, with pods running.
@@ -103,6 +120,7 @@ impl ClusterCache {
         ClusterCache {
             source,
             asked,
+            listed: None,
             unanswered: None,
             reported: None,
             claiming: false,
@@ -113,6 +131,7 @@ impl ClusterCache {
             admissions: Vec::new(),
             claims: Vec::new(),
             full: Vec::new(),
+            requests: Vec::new(),
             from_pod_cidr: FromPodCidr::default(),
         }
     }
@@ -134,6 +153,19 @@ impl ClusterCache {
 
     pub fn is_fresh(&self, now: Moment) -> bool {
         self.asked.is_within(FRESH_FOR, now)
+    }
+
+    /// How far the next refresh may trust the node's block files.
+    pub fn files(&self, now: Moment) -> Files {
+        // `adopt` ends a confinement, and makes claims for the node.
+        let is_confined = !self.from_pod_cidr.confined_to.is_empty();
+        if self.claiming {
+            Files::Doubtful
+        } else if !is_confined && self.listed.is_some_and(|at| at.is_within(LISTED_FOR, now)) {
+            Files::Complete
+        } else {
+            Files::Unchecked
+        }
     }
 
     pub fn is_usable(&self, now: Moment) -> bool {

@@ -8,9 +8,10 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::cache::Offer;
-use crate::address::{Address, AddressSet};
+use super::kubernetes::Kubernetes;
+use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{
-    Attachment, Block, BlockRequest, Claim, ClaimRef, Lease, Origin, OwnClaim, Pod, Share,
+    Attachment, Block, BlockRequest, Claim, Lease, Origin, OwnClaim, Pod, Share,
 };
 use crate::kube::ApiError;
 
@@ -55,6 +56,16 @@ pub enum Outcome {
     Allocated(Claim, Address),
     /// Why not, as a clause: "node \"n2\" has claimed it".
     Denied(String),
+    /// Denied, but other nodes have claims that they could be asked to yield.
+    Taken(String, Shortage),
+}
+
+#[derive(Clone, Copy)]
+pub struct Shortage {
+    /// Any one of these addresses would do.
+    pub range: Span,
+    /// False if, as far as the ledger shows, every one of them is leased.
+    pub may_be_idle: bool,
 }
 
 /// Whom an ADD wants addresses for.
@@ -77,13 +88,21 @@ pub struct Holding {
 }
 
 /// Whether the node's files may be taken to name every block that it has addresses in.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Files {
     Complete,
+    /// Complete as far as the node knows. But others can make a claim in its name too, as `adopt`
+    /// and a restore of etcd do, and it is time to look for one.
+    Unchecked,
     Doubtful,
 }
 
 pub trait Ledger {
+    /// For what only that ledger does: yielding, and sticky addresses.
+    fn as_kubernetes(&self) -> Option<&Kubernetes<'_>> {
+        None
+    }
+
     /// The pools, if it is the ledger that decides them.
     fn offer(&self) -> LedgerResult<Option<Offer>> {
         Ok(None)
@@ -126,7 +145,7 @@ pub trait Ledger {
     }
 
     /// Fails with a conflict if the claim has changed since `claim` was recorded.
-    fn give_back(&self, block: IpNet, claim: &ClaimRef) -> LedgerResult<()>;
+    fn give_back(&self, claim: &Claim) -> LedgerResult<()>;
 
     /// Every node's claims.
     fn list(&self) -> LedgerResult<Vec<Listed>>;

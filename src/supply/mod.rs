@@ -25,7 +25,7 @@ use std::rc::Rc;
 pub use cache::{ClusterCache, Offer};
 pub use ledger::{
     Action, Applicant, Collected, Files, Holding, Ledger, LedgerError, LedgerResult, Listed,
-    Outcome,
+    Outcome, Shortage,
 };
 pub use network::Network;
 pub use session::{BRIEFLY, Claimed, ClusterSession, PATIENTLY, Resolution};

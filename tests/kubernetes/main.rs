@@ -23,3 +23,4 @@ mod routes;
 mod selectors;
 mod tight;
 mod with_nodes;
+mod yielding;

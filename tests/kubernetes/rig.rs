@@ -1,6 +1,8 @@
 //! One API server for most tests, and simulated nodes: a Node object, its kubelet's certificate, a
 //! machine ID, a clock and a `dataDir`, but no kubelet.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::net::IpAddr;
 use std::ops::Deref;
@@ -14,6 +16,8 @@ use crate::cluster::{Cluster, eventually, text};
 use crate::support::{Call, EXE, Network, Reply, run};
 
 pub const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
+
+pub const REQUESTS: &str = "/apis/block-ipam.io/v1/addressrequests";
 
 static API: LazyLock<RwLock<Cluster>> = LazyLock::new(|| {
     let cluster = Cluster::up(0, &[]);
@@ -78,6 +82,19 @@ pub fn cidr_of(claim: &Value) -> IpNet {
     claim["spec"]["cidr"].as_str().unwrap().parse().unwrap()
 }
 
+/// As a runtime does, tries again while the API server is late, as it can be on a loaded machine.
+pub fn answer(call: Call) -> Reply {
+    eventually("a call has an answer", || {
+        Some(call.clone().run()).filter(|it| it.code() != Some(11) || waits_for_others(it))
+    })
+}
+
+/// Whether it is a refusal that only another node or an administrator can end.
+pub fn waits_for_others(reply: &Reply) -> bool {
+    let causes = ["have been asked", "is still held", "block-ipam adopt"];
+    reply.code() == Some(11) && causes.iter().any(|cause| reply.message().contains(cause))
+}
+
 /// One test's address space. Its nodes are named after it.
 #[derive(Clone, Copy)]
 pub struct Space<'a> {
@@ -116,6 +133,25 @@ impl<'a> Space<'a> {
             "{CLAIMS}?fieldSelector=spec.addressSpace%3D{}",
             self.name
         ))
+    }
+
+    pub fn requests(self) -> Vec<Value> {
+        let mut requests = self.cluster.items(REQUESTS);
+        requests.retain(|request| request["spec"]["addressSpace"] == self.name);
+        requests
+    }
+
+    /// Fails if two claims overlap.
+    pub fn claimed_addresses(self) -> BTreeMap<IpAddr, Value> {
+        let mut claimed = BTreeMap::new();
+        for claim in self.claims() {
+            let block = cidr_of(&claim);
+            for single in block.subnets(block.max_prefix_len()).unwrap() {
+                let other = claimed.insert(single.addr(), claim.clone());
+                assert!(other.is_none(), "{claim} overlaps {other:?}");
+            }
+        }
+        claimed
     }
 
     #[track_caller]
@@ -218,18 +254,12 @@ impl Node<'_> {
             .wrapper(self.enter())
     }
 
-    /// As a runtime does, tries again when told to: a loaded machine can make the API server late.
     pub fn add(&self, container: &str) -> Reply {
-        eventually("an ADD has an answer", || {
-            Some(self.call("ADD", container).run()).filter(|reply| reply.code() != Some(11))
-        })
+        answer(self.call("ADD", container))
     }
 
     pub fn ask(&self, container: &str, address: &str) -> Reply {
-        let call = || self.call("ADD", container).args(&format!("IP={address}"));
-        eventually("an ADD has an answer", || {
-            Some(call().run()).filter(|reply| reply.code() != Some(11))
-        })
+        answer(self.call("ADD", container).args(&format!("IP={address}")))
     }
 
     #[track_caller]
@@ -247,14 +277,33 @@ impl Node<'_> {
     }
 
     fn command_with(&self, args: &[&str], config: &str) -> Command {
+        let mut command = self.program(EXE);
+        command.args(args).args(["--config", config]);
+        command
+    }
+
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let words = self.enter();
         let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).arg(program);
         command
-            .args(&words[1..])
-            .arg(EXE)
-            .args(args)
-            .args(["--config", config]);
-        command
+    }
+
+    /// A `gc` that is killed at the `nth` of these system calls, if it makes so many.
+    pub fn doomed_gc(&self, calls: &str, nth: u32) -> Reply {
+        let mut strace = self.program("strace");
+        strace.args(["-f", "-o", "/dev/null", "-e", &format!("trace={calls}")]);
+        strace.args(["-e", &format!("inject={calls}:signal=KILL:when={nth}")]);
+        strace.args([EXE, "gc", "--config"]);
+        Reply::of(strace.arg(self.network.config_file()))
+    }
+
+    pub fn leases(&self) -> Vec<IpAddr> {
+        let shown = self.cli(&["show", "--leases", "--output", "json"]).json();
+        let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
+        leases
+            .map(|lease| lease["address"].as_str().unwrap().parse().unwrap())
+            .collect()
     }
 
     pub fn cli(&self, args: &[&str]) -> Reply {

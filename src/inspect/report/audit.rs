@@ -208,6 +208,8 @@ impl Facts<'_> {
         for pair in leases
             .windows(2)
             .filter(|pair| pair[0].address == pair[1].address)
+            // A block that is being halved has each lease in two files.
+            .filter(|pair| pair[0].container_id.is_none() || pair[0].holder != pair[1].holder)
         {
             let detail = format!("held by both {} and {}", pair[0].holder, pair[1].holder);
             found.add(Kind::Duplicate, pair[0].address, detail);

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Transaction;
 use crate::address::AddressSet;
 use crate::allocate::{BlockId, Header, Record, Roster};
-use crate::store::{Contents, Entry, Result};
+use crate::store::{Contents, Entry, Result, sync_parent};
 
 impl Transaction<'_> {
     /// Writes a block whole, as a new one or in place of the old. `event` is its word in the log.
@@ -63,6 +63,32 @@ impl Transaction<'_> {
             entry.block = new.clone();
         }
         Ok(new)
+    }
+
+    /// Replaces a block by `parts` that have its records. False if it is damaged, and so stays.
+    ///
+    /// A kill may leave the whole beside some parts. An address in two files is leased from neither,
+    /// so the whole is up to date for as long as it is there.
+    pub fn split_block(&mut self, whole: &BlockId, parts: Vec<(BlockId, Header)>) -> Result<bool> {
+        let contents = self.read(whole)?;
+        if contents.damaged_lines() > 0 {
+            return Ok(false);
+        }
+        let mut roster = self.roster()?;
+        for (id, header) in parts {
+            let inside = (contents.records.iter()).filter(|(it, _)| id.span().contains(*it));
+            let records = inside.filter_map(|(_, record)| record.clone()).collect();
+            self.put_block(&id, header, records, "split")?;
+            roster.iter_mut().for_each(|it| it.blocks.push(id.cidr));
+        }
+        if let Some(mut roster) = roster {
+            roster.blocks.sort_unstable();
+            self.put_roster(&roster)?;
+        }
+        self.remove_blocks(std::slice::from_ref(whole))?;
+        // If a power cut brought the whole back, its persistent leases would outlast their DELs.
+        sync_parent(&self.store.path(whole))?;
+        Ok(true)
     }
 
     pub fn remove_blocks(&mut self, ids: &[BlockId]) -> Result<()> {

@@ -23,7 +23,7 @@ impl Calico<'_> {
         let affinities = Affinity::of_node(&self.store, &self.owner.node)?;
         let blocks = match files {
             Files::Doubtful => self.blocks()?.sound,
-            Files::Complete => {
+            Files::Complete | Files::Unchecked => {
                 let affine = affinities.iter().map(|affinity| affinity.cidr);
                 self.peek_all(BTreeSet::from_iter(affine.chain(filed.iter().copied())))?
             }

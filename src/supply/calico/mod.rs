@@ -34,7 +34,7 @@ pub(super) use source::Source;
 
 use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Offer, Outcome};
 use crate::address::AddressSet;
-use crate::allocate::{Attachment, Block, BlockRequest, ClaimRef, Origin, OwnClaim};
+use crate::allocate::{Attachment, Block, BlockRequest, Claim, Origin, OwnClaim};
 use crate::config::{CalicoGroup, Config};
 use crate::kube::{Api, ApiError};
 use attribute::Owner;
@@ -160,7 +160,8 @@ impl Ledger for Calico<'_> {
         Ok(self.free_attachment(attachment)?)
     }
 
-    fn give_back(&self, cidr: IpNet, claim: &ClaimRef) -> LedgerResult<()> {
+    fn give_back(&self, claim: &Claim) -> LedgerResult<()> {
+        let (cidr, claim) = (claim.cidr, &claim.reference);
         let owner = &self.owner;
         let is_unchanged = |block: &IpamBlock| {
             block.records_of(owner).is_empty()

@@ -119,7 +119,7 @@ impl Kubernetes<'_> {
         let Some(created) = claims::create(self.api, &claim)? else {
             return Ok(false);
         };
-        if let Verdict::Overlaps(_) = self.verify(&created)? {
+        if let Verdict::Overlaps(_) = self.verify(&created, &[])? {
             return claims::delete(self.api, &created).map(|_| false);
         }
         Ok(true)

@@ -9,14 +9,14 @@ use kube::core::WatchEvent;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
-use crate::address::{Address, Family, Span};
+use crate::address::{Address, AddressSet, Family, Span};
 use crate::allocate::{ClaimRef, Origin};
 use crate::kube::{Api, ApiError, List, Meta};
 
 pub(super) const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
 /// Labels a claim that stems from a podCIDR. The first release keeps labels that it does not know.
 const POD_CIDR: &str = "block-ipam.io/pod-cidr";
-const INSTALL: &str =
+pub(super) const INSTALL: &str =
     "as the cluster's administrator, run `block-ipam manifests | kubectl apply -f -`";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +50,9 @@ pub struct Spec {
 pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphaned_since: Option<String>,
+    /// How many leases its node last said that it has. No address is leased on this word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used: Option<u32>,
 }
 
 impl BlockClaim {
@@ -96,6 +99,17 @@ impl BlockClaim {
 
     pub(super) fn overlaps(&self, span: impl Into<Span>) -> bool {
         Span::from(self.spec.cidr).overlaps(span)
+    }
+
+    pub(super) fn is_single(&self) -> bool {
+        Span::from(self.spec.cidr).size() == 1
+    }
+
+    /// Whether its node could yield one of the `leasable` addresses, as far as others can tell. A
+    /// claim for a single one goes back when its lease ends.
+    pub(super) fn may_have_idle(&self, leasable: &AddressSet) -> bool {
+        let size = AddressSet::of(self.spec.cidr).intersect(leasable).size();
+        self.status.orphaned_since.is_none() && size > self.status.used.unwrap_or(0).max(1).into()
     }
 
     /// Why another node cannot have its block, as a clause for a message.
@@ -147,8 +161,19 @@ pub(super) fn list(
     fields: &[(&str, &str)],
     freshness: Freshness,
 ) -> Result<List<BlockClaim>> {
-    let selector = selector(fields);
-    let mut query = vec![("fieldSelector", selector.as_str())];
+    query(api, ("fieldSelector", &selector(fields)), freshness)
+}
+
+/// By a list, which the first release's role allows too.
+pub(super) fn get(api: &Api, name: &str, freshness: Freshness) -> Result<Option<BlockClaim>> {
+    let selector = format!("metadata.name={name}");
+    Ok(query(api, ("fieldSelector", &selector), freshness)?
+        .items
+        .pop())
+}
+
+fn query(api: &Api, selector: (&str, &str), freshness: Freshness) -> Result<List<BlockClaim>> {
+    let mut query = vec![selector];
     match freshness {
         Freshness::Any => query.push(("resourceVersion", "0")),
         Freshness::Since(version) => {
@@ -255,10 +280,16 @@ pub(super) fn forbidden_unless(error: ApiError, remedy: &'static str) -> ApiErro
 
 /// Adds the way out to a refusal that installing the manifests would end.
 pub(super) fn explain(error: ApiError) -> ApiError {
+    explain_for("BlockClaim", error)
+}
+
+/// The same, for any `kind` of ours.
+pub(super) fn explain_for(kind: &str, error: ApiError) -> ApiError {
     let (problem, missing) = match &error {
-        ApiError::Refused { code: 404, .. } => {
-            ("the cluster has no BlockClaim resource".to_owned(), true)
-        }
+        ApiError::Refused { code: 404, .. } => (
+            format!("the cluster has no {kind} resource"),
+            kind == "BlockClaim",
+        ),
         ApiError::Refused { code: 403, .. } => (error.to_string(), false),
         ApiError::Refused {
             code: 400, message, ..

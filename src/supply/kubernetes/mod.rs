@@ -5,11 +5,15 @@
 //! overlapping claims the later one always sees the earlier, so at most one ever counts.
 
 mod adopt;
+mod claiming;
 mod claims;
+mod confirm;
 mod follow;
 mod orphans;
+mod requests;
 mod search;
 mod source;
+mod yielding;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -20,19 +24,19 @@ use ipnet::IpNet;
 pub use adopt::{Adoption, adopt};
 pub use claims::{BlockClaim, Spec};
 pub use follow::{Change, all_claims, follow};
+pub use requests::AddressRequest;
 pub(super) use source::Source;
 
 use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Outcome};
-use crate::address::{Address, AddressSet};
-use crate::allocate::{Block, BlockRequest, Claim, ClaimRef, ClaimState, Origin, OwnClaim, Room};
+use crate::address::AddressSet;
+use crate::allocate::{Block, BlockRequest, Claim, Origin, OwnClaim};
 use crate::host;
 use crate::kube::{Api, ApiError, List, Node};
 use claims::{CLAIMS, Freshness, region};
-use search::{Search, Step};
 
 type Result<T> = std::result::Result<T, ApiError>;
 
-struct Kubernetes<'a> {
+pub struct Kubernetes<'a> {
     api: &'a Api,
     network: &'a str,
     address_space: &'a str,
@@ -85,10 +89,12 @@ impl<'a> Kubernetes<'a> {
         self.select(&[("region", &region.to_string())], freshness)
     }
 
-    fn list_own(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
-        let mut claims = self.select(&[("node", self.node)], freshness)?.items;
-        claims.retain(|claim| self.is_ours(claim));
-        Ok(claims)
+    fn get(&self, block: IpNet, freshness: Freshness) -> Result<Option<BlockClaim>> {
+        claims::get(
+            self.api,
+            &claims::name(self.address_space, block),
+            freshness,
+        )
     }
 
     fn is_known(&self, claim: &BlockClaim) -> bool {
@@ -145,13 +151,19 @@ impl<'a> Kubernetes<'a> {
         claims::update(self.api, &claim)
     }
 
-    fn verify(&self, written: &BlockClaim) -> Result<Verdict> {
+    /// The claims `excepted` may overlap it.
+    fn verify(&self, written: &BlockClaim, excepted: &[&BlockClaim]) -> Result<Verdict> {
         let since = Freshness::Since(&written.metadata.resource_version);
         let (same, others): (Vec<_>, Vec<_>) = (self
             .in_region(written.spec.region, since)?
             .items
             .into_iter())
         .filter(|claim| claim.overlaps(written.spec.cidr))
+        .filter(|claim| {
+            excepted
+                .iter()
+                .all(|it| it.metadata.uid != claim.metadata.uid)
+        })
         .partition(|claim| claim.metadata.uid == written.metadata.uid);
         Ok(match (same.first(), others.first()) {
             (_, Some(other)) => Verdict::Overlaps(other.objection()),
@@ -159,128 +171,13 @@ impl<'a> Kubernetes<'a> {
             _ => Verdict::Overtaken,
         })
     }
-
-    /// `None` if the race for `block` was lost. `free_at` is the version of a listing in which
-    /// nothing overlapped it.
-    fn try_claim(&self, block: IpNet, free_at: &str, origin: Origin) -> Result<Option<Claim>> {
-        let Some(created) = self.create(block, origin)? else {
-            return Ok(None);
-        };
-        if claims::is_first_since(self.api, &created, free_at) {
-            return Ok(Some(granted(&created)));
-        }
-        match self.verify(&created)? {
-            Verdict::Counts => Ok(Some(granted(&created))),
-            _ => claims::delete(self.api, &created).map(|_| None),
-        }
-    }
-
-    fn claim_any(&self, request: &BlockRequest, origin: Origin) -> Result<Outcome> {
-        let (mut search, mut lost) = (Search::new(request), 0);
-        loop {
-            let region = match search.next(fastrand::u128(..)) {
-                Step::GiveUp => return Ok(Outcome::Denied("every block of it is claimed".into())),
-                Step::ReadAll => {
-                    search.learn_all(self.select(&[], Freshness::Any)?);
-                    continue;
-                }
-                Step::ReadRegion(region) => region,
-                Step::Claim(block) => {
-                    if let Some(claim) = self.try_claim(block, search.read_at(block), origin)? {
-                        return Ok(Outcome::Granted(claim));
-                    }
-                    self.api.back_off(lost)?;
-                    lost += 1;
-                    region(block.network())
-                }
-            };
-            search.learn_region(region, self.in_region(region, Freshness::Any)?);
-        }
-    }
-
-    fn claim_around(
-        &self,
-        address: Address,
-        request: &BlockRequest,
-        origin: Origin,
-    ) -> Result<Outcome> {
-        let mut lost = 0;
-        loop {
-            let List {
-                metadata,
-                items: claims,
-            } = self.in_region(region(address), Freshness::Latest)?;
-            if let Some(owner) = claims.iter().find(|claim| claim.overlaps(address)) {
-                return Ok(Outcome::Denied(owner.objection()));
-            }
-            let claimed = claims.iter().map(|claim| claim.spec.cidr).collect();
-            let room = Room {
-                pool: &request.pool,
-                seen: AddressSet::of(region(address)).intersect(&request.pool.eligible),
-                taken: request.local.union(&request.on_request).union(&claimed),
-            };
-            if request.local.contains(address) {
-                let why = "it lies in a block that this node has set aside";
-                return Ok(Outcome::Denied(why.into()));
-            }
-            let block = if request.on_request.contains(address) {
-                Some(address.ip().into())
-            } else {
-                room.block_around(address)
-            };
-            let Some(block) = block else {
-                let why = "part of its block is claimed, and strictAffinity allows only whole ones";
-                return Ok(Outcome::Denied(why.into()));
-            };
-            if let Some(claim) = self.try_claim(block, &metadata.resource_version, origin)? {
-                return Ok(Outcome::Granted(claim));
-            }
-            self.api.back_off(lost)?;
-            lost += 1;
-        }
-    }
-
-    /// `None` if a race was lost.
-    fn try_confirm(
-        &self,
-        block: IpNet,
-        leased: &AddressSet,
-        origin: Origin,
-    ) -> Result<Option<Outcome>> {
-        let mut claims = self
-            .in_region(region(block.network()), Freshness::Latest)?
-            .items;
-        claims.retain(|claim| claim.overlaps(block));
-        let own = claims
-            .iter()
-            .find(|claim| claim.spec.cidr == block && self.is_ours(claim));
-        let written = match (own, claims.first()) {
-            (Some(own), _) => self.renew(own.clone())?,
-            (None, Some(other)) => return Ok(Some(Outcome::Denied(other.objection()))),
-            (None, None) => self.create(block, origin)?,
-        };
-        let Some(written) = written else {
-            return Ok(None);
-        };
-        match self.verify(&written)? {
-            Verdict::Counts => Ok(Some(Outcome::Granted(granted(&written)))),
-            Verdict::Overtaken => Ok(None),
-            // The rival may have withdrawn as well, so look again.
-            Verdict::Overlaps(_) if own.is_none() => {
-                claims::delete(self.api, &written).map(|_| None)
-            }
-            Verdict::Overlaps(objection) => {
-                // A claim with leases stays: it is all that keeps others from their addresses.
-                if leased.is_empty() {
-                    claims::delete(self.api, &written)?;
-                }
-                Ok(Some(Outcome::Denied(objection)))
-            }
-        }
-    }
 }
 
 impl Ledger for Kubernetes<'_> {
+    fn as_kubernetes(&self) -> Option<&Kubernetes<'_>> {
+        Some(self)
+    }
+
     fn pod_cidrs(&self) -> LedgerResult<Vec<IpNet>> {
         Ok(self.own_node()?.pod_cidrs())
     }
@@ -289,36 +186,8 @@ impl Ledger for Kubernetes<'_> {
         Ok(self.own_node()?.metadata.labels.clone())
     }
 
-    fn own_claims(&self, blocks: &[Block], _: Files) -> LedgerResult<Vec<OwnClaim>> {
-        let uid = |block: &Block| match block.claim_state()? {
-            ClaimState::Claimed(claim) | ClaimState::Returning(claim) => Some(claim.uid.clone()),
-            ClaimState::Local => None,
-        };
-        let known = Vec::from_iter(blocks.iter().filter_map(uid));
-        self.known.replace(known.to_vec());
-        // With an older etcd a consistent list reads every claim in the cluster, so the API server's
-        // cache is believed when it agrees with the files. It cannot hide that the claims are being
-        // collected: that follows the loss of the Node, which is read consistently.
-        let mut claims = self.list_own(Freshness::Any)?;
-        if claims.len() != known.len() || !claims.iter().all(|claim| self.is_known(claim)) {
-            claims = self.list_own(Freshness::Latest)?;
-        }
-        let own = |claim: &BlockClaim| {
-            let addresses = self.own_node()?.next_hops();
-            // A claim in no block file may come from a call that died before it looked for overlap.
-            let confirmed = self.is_known(claim)
-                && claim.status.orphaned_since.is_none()
-                && claim.spec.machine_id == self.machine_id
-                && !addresses.is_empty()
-                && claim.spec.addresses == addresses;
-            Ok(OwnClaim {
-                claim: granted(claim),
-                confirmed,
-                origin: claim.origin(),
-                share: None,
-            })
-        };
-        claims.iter().map(own).collect()
+    fn own_claims(&self, blocks: &[Block], files: Files) -> LedgerResult<Vec<OwnClaim>> {
+        Ok(self.read_own(blocks, files)?)
     }
 
     fn claim(
@@ -339,7 +208,7 @@ impl Ledger for Kubernetes<'_> {
     fn confirm(&self, holding: &Holding, origin: Origin) -> LedgerResult<Outcome> {
         let mut lost = 0;
         loop {
-            if let Some(outcome) = self.try_confirm(holding.cidr, &holding.held, origin)? {
+            if let Some(outcome) = self.try_confirm(holding, origin)? {
                 return Ok(outcome);
             }
             self.api.back_off(lost)?;
@@ -347,9 +216,12 @@ impl Ledger for Kubernetes<'_> {
         }
     }
 
-    fn give_back(&self, block: IpNet, claim: &ClaimRef) -> LedgerResult<()> {
-        let name = claims::name(self.address_space, block);
-        let deleted = self.api.delete(CLAIMS, &name, &claim.uid, &claim.version);
+    fn give_back(&self, claim: &Claim) -> LedgerResult<()> {
+        let (name, known) = (
+            claims::name(self.address_space, claim.cidr),
+            &claim.reference,
+        );
+        let deleted = self.api.delete(CLAIMS, &name, &known.uid, &known.version);
         Ok(deleted.map_err(claims::explain)?)
     }
 
@@ -359,7 +231,11 @@ impl Ledger for Kubernetes<'_> {
     }
 
     fn collect_nodes(&self, grace: Duration, dry_run: bool) -> LedgerResult<Vec<Collected>> {
-        Ok(orphans::collect(self.api, grace, dry_run)?)
+        let collected = orphans::collect(self.api, grace, dry_run)?;
+        if !dry_run {
+            requests::delete_expired(self.api)?;
+        }
+        Ok(collected)
     }
 }
 

@@ -32,6 +32,7 @@ pub struct Search<'a> {
 /// The claimed blocks in one answer of the API server, and its version.
 #[derive(Default)]
 struct Listing {
+    claims: Vec<BlockClaim>,
     claimed: AddressSet,
     version: String,
 }
@@ -41,6 +42,7 @@ impl From<List<BlockClaim>> for Listing {
         Listing {
             claimed: list.items.iter().map(|claim| claim.spec.cidr).collect(),
             version: list.metadata.resource_version,
+            claims: list.items,
         }
     }
 }
@@ -58,6 +60,7 @@ impl<'a> Search<'a> {
     pub fn learn_region(&mut self, region: IpNet, list: List<BlockClaim>) {
         self.unread = self.unread.minus(&AddressSet::of(region));
         self.all.claimed = self.all.claimed.minus(&AddressSet::of(region));
+        self.all.claims.retain(|claim| claim.spec.region != region);
         self.read.insert(region, list.into());
     }
 
@@ -65,6 +68,11 @@ impl<'a> Search<'a> {
         self.unread = AddressSet::default();
         self.read.clear();
         self.all = list.into();
+    }
+
+    /// Every claim that has been seen.
+    pub fn claims(&self) -> impl Iterator<Item = &BlockClaim> {
+        (self.read.values().chain([&self.all])).flat_map(|listing| &listing.claims)
     }
 
     /// The version at which `block` was seen to be free.

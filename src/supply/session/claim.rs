@@ -36,17 +36,29 @@ impl ClusterSession<'_> {
         if !self.begin_claim(request)? {
             return Ok(Claimed::ChooseAgain);
         }
-        match cache.from_pod_cidr.claim(ledger, request, by)? {
-            Outcome::Granted(claim) => self.install(&claim)?,
+        let outcome = cache.from_pod_cidr.claim(ledger, request, by)?;
+        self.accept(request, outcome)
+    }
+
+    fn accept(&mut self, request: &BlockRequest, outcome: Outcome) -> Result<Claimed> {
+        let claim = match outcome {
+            Outcome::Granted(claim) => claim,
             Outcome::Allocated(claim, address) => {
                 self.allocated = self.allocated.union(&AddressSet::of(address));
-                self.install(&claim)?;
+                claim
             }
             Outcome::Denied(why) => {
-                self.note_denial(request, &why)?;
+                self.note_denial(request, &why, false)?;
                 return Ok(Claimed::Denied(why));
             }
-        }
+            Outcome::Taken(why, shortage) => {
+                self.shortages.push(shortage);
+                self.note_denial(request, &why, shortage.may_be_idle)?;
+                return Ok(Claimed::Denied(why));
+            }
+        };
+        self.install(&claim)?;
+        self.withdraw_requests(claim.cidr)?;
         Ok(Claimed::Granted)
     }
 
@@ -76,7 +88,7 @@ impl ClusterSession<'_> {
         Ok(true)
     }
 
-    fn note_denial(&mut self, request: &BlockRequest, why: &str) -> Result<()> {
+    fn note_denial(&mut self, request: &BlockRequest, why: &str, may_be_idle: bool) -> Result<()> {
         if self.network.source.policy().shares_blocks {
             let pools = request.choices.iter();
             (self.denied).extend(pools.map(|pool| (pool.cidr, why.to_owned())));
@@ -86,6 +98,11 @@ impl ClusterSession<'_> {
             return Ok(());
         }
         let pool = request.pool.cidr;
+        // An owner may yield at any moment, and one request shows all of so small a pool.
+        if may_be_idle && pool.prefix_len() >= request.pool.family().largest_block() {
+            self.denied.push((pool, why.to_owned()));
+            return Ok(());
+        }
         self.amend_cache(|cache, now| {
             cache.full.retain(|(other, ..)| *other != pool);
             cache.full.push((pool, now, why.to_owned()));

@@ -112,7 +112,9 @@ impl FromPodCidr {
             return Ok(Outcome::Denied(CONFINED.to_owned()));
         }
         Ok(match ledger.claim(&request, by, Origin::Confined)? {
-            Outcome::Denied(_) if wanted.containing.is_none() => Outcome::Denied(CONFINED.into()),
+            Outcome::Denied(_) | Outcome::Taken(..) if wanted.containing.is_none() => {
+                Outcome::Denied(CONFINED.into())
+            }
             outcome => outcome,
         })
     }

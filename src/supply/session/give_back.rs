@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::ClusterSession;
-use crate::allocate::{BlockId, ClaimRef, ClaimState, OwnClaim, Ownership, spare_blocks};
+use crate::allocate::{
+    Block, BlockId, Claim, ClaimState, Moment, OwnClaim, Ownership, ResolvedNetwork, spare_blocks,
+};
 use crate::store::{Mode, Scope};
 use crate::supply::{Ledger, LedgerError, Result};
 
@@ -23,8 +25,18 @@ impl ClusterSession<'_> {
         ledger: &dyn Ledger,
         listed: Option<&[OwnClaim]>,
     ) -> Result<()> {
-        for (id, claim) in self.retire_spares(listed)? {
-            match ledger.give_back(id.cidr, &claim) {
+        self.give_back(ledger, listed, spare_blocks)
+    }
+
+    /// Returns the empty blocks that `choose` gives under the network's lock.
+    pub(super) fn give_back(
+        &self,
+        ledger: &dyn Ledger,
+        listed: Option<&[OwnClaim]>,
+        choose: impl Fn(&ResolvedNetwork, &[Block], Moment) -> Vec<Block>,
+    ) -> Result<()> {
+        for (id, claim) in self.retire(listed, choose)? {
+            match ledger.give_back(&claim) {
                 Ok(()) => {
                     let mut tx = self.network.state.begin(Scope::Room, Mode::Write)?;
                     tx.remove_blocks(&[id])?;
@@ -37,8 +49,12 @@ impl ClusterSession<'_> {
         Ok(())
     }
 
-    /// Takes the spare blocks out of use, durably, before their claims are given up.
-    fn retire_spares(&self, listed: Option<&[OwnClaim]>) -> Result<Vec<(BlockId, ClaimRef)>> {
+    /// Takes blocks out of use, durably, before their claims are given up.
+    fn retire(
+        &self,
+        listed: Option<&[OwnClaim]>,
+        choose: impl Fn(&ResolvedNetwork, &[Block], Moment) -> Vec<Block>,
+    ) -> Result<Vec<(BlockId, Claim)>> {
         let network = self.network;
         let mut tx = network.state.begin(Scope::Room, Mode::Write)?;
         let Some(mut cache) = network.cache() else {
@@ -46,7 +62,7 @@ impl ClusterSession<'_> {
         };
         let resolved = network.resolve(Some(&cache), tx.now())?;
         let mut retired = Vec::new();
-        for block in spare_blocks(&resolved, tx.blocks(), tx.now()) {
+        for block in choose(&resolved, tx.blocks(), tx.now()) {
             let mut claims = listed.into_iter().flatten().map(|own| &own.claim);
             let claim = match resolved.ownership(&block) {
                 Ownership::ByClaim(claim) => Some(claim),
@@ -55,7 +71,7 @@ impl ClusterSession<'_> {
             if let Some(claim) = claim {
                 let header = resolved.header(ClaimState::Returning(claim.reference.clone()));
                 let id = tx.set_header(&block.id, &network.node, header)?;
-                retired.push((id, claim.reference.clone()));
+                retired.push((id, claim.clone()));
             } else if listed.is_some() {
                 // The ledger has no claim for it, so there is nothing to give up.
                 tx.remove_blocks(&[block.id])?;

@@ -3,11 +3,13 @@
 //! Calls take turns through the cluster lock, always taken before the network's. The network's lock
 //! is never held across an API call, so a slow server delays only those who need its answer.
 
+mod asking;
 mod claim;
 mod from_pod_cidr;
 mod give_back;
 mod refresh;
 mod shares;
+mod yielding;
 
 use std::cell::OnceCell;
 use std::time::{Duration, Instant};
@@ -16,7 +18,8 @@ use ipnet::IpNet;
 
 pub use claim::Claimed;
 
-use super::{ClusterCache, Error, Ledger, LedgerError, Network, Result};
+use super::kubernetes::Kubernetes;
+use super::{ClusterCache, Error, Files, Ledger, LedgerError, Network, Result, Shortage};
 use crate::address::AddressSet;
 use crate::allocate::{Claim, Moment, ResolvedNetwork};
 use crate::kube;
@@ -41,9 +44,11 @@ pub struct ClusterSession<'a> {
     /// What the ledger has allocated to this call. It stands only while the cluster lock is held
     /// and until a refresh, which frees any allocation that has no lease.
     allocated: AddressSet,
-    /// Pools in which a ledger of shared blocks had nothing for this call, and why. Other calls ask
-    /// for themselves, since any DEL in the cluster changes the answer.
+    /// Pools in which the ledger had nothing for this call, and why, where the answer may change at
+    /// any moment. Other calls ask for themselves.
     denied: Vec<(IpNet, String)>,
+    /// What this call was denied because other nodes have claimed it.
+    shortages: Vec<Shortage>,
 }
 
 enum Stage {
@@ -75,6 +80,7 @@ impl<'a> ClusterSession<'a> {
             has_renewed: false,
             allocated: AddressSet::default(),
             denied: Vec::new(),
+            shortages: Vec::new(),
         }
     }
 
@@ -137,7 +143,7 @@ impl<'a> ClusterSession<'a> {
     /// Refreshes now, whatever the age of the cache.
     pub fn refresh_now(&mut self, patience: Duration) -> Result<()> {
         self.lock(patience)?;
-        self.refresh()
+        self.refresh_trusting(Files::Unchecked)
     }
 
     /// Where Calico decides, calico-ipam would see a new pool or a lifted reservation at once. So a
@@ -181,6 +187,10 @@ impl<'a> ClusterSession<'a> {
 
     fn ledger(&self) -> Option<&dyn Ledger> {
         self.ledger.get_or_init(|| self.network.ledger()).as_deref()
+    }
+
+    fn kubernetes(&self) -> Option<&Kubernetes<'_>> {
+        self.ledger()?.as_kubernetes()
     }
 
     fn holds_lock(&self) -> bool {

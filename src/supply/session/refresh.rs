@@ -41,9 +41,14 @@ impl ClusterSession<'_> {
 
     /// The session must hold the cluster lock.
     pub(super) fn refresh(&mut self) -> Result<()> {
+        self.refresh_trusting(Files::Complete)
+    }
+
+    /// The same, with the files taken to be `at_best` so.
+    pub(super) fn refresh_trusting(&mut self, at_best: Files) -> Result<()> {
         self.allocated = AddressSet::default();
         self.denied.clear();
-        match self.renew_cache() {
+        match self.renew_cache(at_best) {
             Ok(()) => {
                 self.has_renewed = true;
                 self.mark_refreshed();
@@ -59,17 +64,20 @@ impl ClusterSession<'_> {
         Ok(())
     }
 
-    fn renew_cache(&self) -> Result<()> {
+    fn renew_cache(&self, at_best: Files) -> Result<()> {
         let (network, old) = (self.network, self.network.cache());
         let tx = network.state.begin(Scope::Room, Mode::Write)?;
         let (blocks, now) = (tx.blocks().to_vec(), tx.now());
         drop(tx);
-        let files = match &old {
-            Some(old) if !old.claiming => Files::Complete,
-            _ => Files::Doubtful,
-        };
+        let files = old.as_ref().map_or(Files::Doubtful, |old| old.files(now));
+        let files = files.max(at_best);
         let (mut cache, mut listed) = network.ask_cluster(self.ledger(), &blocks, files, now)?;
+        cache.listed = Some(now);
         if let Some(old) = &old {
+            if files == Files::Complete {
+                cache.listed = old.listed;
+            }
+            cache.requests = old.requests.clone();
             (cache.reported, cache.full) = (old.reported, old.full.clone());
             cache.has_returned = old.has_returned;
             if old.selectors() == cache.selectors() {
@@ -105,7 +113,7 @@ impl ClusterSession<'_> {
             let cidr = holding.cidr;
             match ledger.confirm(holding, new.from_pod_cidr.origin())? {
                 Outcome::Granted(claim) | Outcome::Allocated(claim, _) => self.install(&claim)?,
-                Outcome::Denied(why) => {
+                Outcome::Denied(why) | Outcome::Taken(why, _) => {
                     self.amend_cache(|cache, _| cache.claims.retain(|it| it.cidr != cidr))?;
                     let warning = format_args!("block {cidr} gives no new lease: {why}");
                     self.network.state.log.warn(warning);
@@ -116,7 +124,7 @@ impl ClusterSession<'_> {
             self.amend_cache(|cache, _| cache.asked = new.asked)?;
         }
         for claim in todo.give_back {
-            match ledger.give_back(claim.cidr, &claim.reference) {
+            match ledger.give_back(&claim) {
                 Ok(()) | Err(LedgerError::Conflict(_)) => {}
                 Err(error) => return Err(error.into()),
             }

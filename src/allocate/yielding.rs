@@ -1,0 +1,172 @@
+//! Decides which idle addresses a node gives up to nodes that have asked.
+
+use ipnet::IpNet;
+
+use super::block::{Block, BlockId, Claim, blocks_in};
+use super::carve::fitted_block;
+use super::resolved::{Ownership, ResolvedNetwork};
+use crate::address::{AddressSet, Span};
+use crate::config::Layout;
+
+/// Owners yield until this many addresses are unclaimed for each node that waits, so that a node
+/// with several pods to start needs few rounds.
+const FOR_EACH_REQUEST: u128 = 4;
+
+#[derive(Debug, PartialEq)]
+pub enum Yield {
+    /// Give up this empty block.
+    Return(BlockId),
+    /// Replace this block and its claim by their halves, and decide again.
+    Halve(BlockId, Claim),
+}
+
+/// Empty for a single address.
+pub fn halves(block: IpNet) -> impl Iterator<Item = IpNet> {
+    block.subnets(block.prefix_len() + 1).into_iter().flatten()
+}
+
+/// Those of the ranges `asked` for in which too little is left beside what is `claimed`. So the
+/// first owner to answer spares the others.
+pub fn unmet(layout: &Layout, asked: &[Span], claimed: &AddressSet) -> Vec<Span> {
+    let is_unmet = |range: &Span| {
+        if range.size() == 1 {
+            return claimed.overlaps(*range);
+        }
+        let waiting = (asked.iter()).filter(|other| other.size() > 1 && range.overlaps(**other));
+        wanted(layout, *range).minus(claimed).size() < FOR_EACH_REQUEST * waiting.count() as u128
+    };
+    asked.iter().copied().filter(is_unmet).collect()
+}
+
+/// The next step towards giving up the largest idle piece that the node has of `range`.
+///
+/// A single address that is leased gets a claim of its own. That tells the node that waits for it
+/// that it is not idle, and sends it back to the ledger at its DEL.
+pub fn next_yield(
+    network: &ResolvedNetwork,
+    blocks: &[Block],
+    range: Span,
+    passed_over: &AddressSet,
+) -> Option<Yield> {
+    let yieldable = (network.usable(blocks, network.node))
+        .minus(&network.cluster.pinned)
+        .minus(passed_over);
+    let wanted = wanted(&network.layout, range);
+    let may_halve = network.policy().shrinks_claims;
+    let candidate = |block: &Block| {
+        let Ownership::ByClaim(claim) = network.ownership(block) else {
+            return None;
+        };
+        let is_whole = AddressSet::of(block.id.cidr).minus(&yieldable).is_empty();
+        if !is_whole || block.damaged || network.cluster.is_confined {
+            return None;
+        }
+        let gain = largest_idle_piece(block, &wanted);
+        let step = if block.is_empty() {
+            Yield::Return(block.id.clone())
+        } else if may_halve && block.id.span().size() > 1 {
+            Yield::Halve(block.id.clone(), claim.clone())
+        } else {
+            return None;
+        };
+        // Of equal pieces, the one that takes the fewest halvings.
+        let rank = (gain, block.is_empty(), block.id.cidr.prefix_len());
+        (gain > 0 || range.size() == 1).then_some((rank, step))
+    };
+    let candidates = blocks_in(blocks, range).filter_map(candidate);
+    Some(candidates.max_by_key(|(rank, _)| *rank)?.1)
+}
+
+/// What a node that asks for `range` could lease, if it is configured as this one is.
+fn wanted(layout: &Layout, range: Span) -> AddressSet {
+    if range.size() == 1 {
+        return AddressSet::of(range);
+    }
+    let eligible: AddressSet = layout.pools().flat_map(|it| it.eligible.spans()).collect();
+    eligible.intersect(&AddressSet::of(range))
+}
+
+/// How many `wanted` addresses the block's best aligned piece with no lease has.
+fn largest_idle_piece(block: &Block, wanted: &AddressSet) -> u128 {
+    let held = block.held();
+    let mut idle = AddressSet::of(block.id.cidr).intersect(wanted).minus(&held);
+    let mut largest = 0;
+    while let Some(address) = idle.first()
+        && let Some(piece) = fitted_block(address, &held, block.id.cidr.prefix_len())
+    {
+        largest = largest.max(idle.intersect(&AddressSet::of(piece)).size());
+        idle = idle.minus(&AddressSet::of(piece));
+    }
+    largest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::examples::{Example, blocks, claim};
+    use super::*;
+
+    fn span(text: &str) -> Span {
+        let ends = Vec::from_iter(text.split('-').map(|it| format!("10.0.0.{it}")));
+        ends.join("-").parse().unwrap()
+    }
+
+    fn step(files: &str, range: &str, change: impl Fn(&mut ResolvedNetwork)) -> String {
+        let (mut network, files) = (Example::Cluster.network(), blocks(files));
+        let claims = files.iter().map(|block| claim(&block.id.cidr.to_string()));
+        network.cluster.claims = claims.collect();
+        change(&mut network);
+        let step = match next_yield(&network, &files, span(range), &AddressSet::default()) {
+            Some(Yield::Return(id)) => format!("return {}", id.cidr),
+            Some(Yield::Halve(id, _)) => format!("halve {}", id.cidr),
+            None => String::new(),
+        };
+        step.replace("10.0.0.", "")
+    }
+
+    #[test]
+    fn the_largest_idle_piece_goes_and_no_lease_with_it() {
+        for (files, range, expected) in [
+            ("0:####:claimed", "0-31", ""),
+            ("0:#.##:claimed", "0-31", "halve 0/30"),
+            ("0:#.#.:claimed 4:##..:claimed", "0-31", "halve 4/30"),
+            ("0:#.:claimed 4:#.##:claimed", "0-31", "halve 0/31"),
+            ("0:..:claimed 4:##..:claimed", "0-31", "return 0/31"),
+            ("0:#...:claimed", "4-31", ""),
+            ("0:....:returning", "0-31", ""),
+            ("0:....:file", "0-31", ""),
+            ("0:#...:claimed 2:..:claimed", "0-31", ""),
+            ("0:#...:claimed 4:....:claimed", "1", "halve 0/30"),
+            ("0:####:claimed", "1", "halve 0/30"),
+            ("1:#:claimed", "1", ""),
+            ("1:.:claimed", "1", "return 1/32"),
+        ] {
+            assert_eq!(step(files, range, |_| {}), expected, "{files} for {range}");
+        }
+    }
+
+    #[test]
+    fn a_claim_that_guards_a_pod_cidr_is_not_yielded() {
+        let files = "0:#...:claimed 4:....:claimed";
+        let pin = |it: &mut ResolvedNetwork| it.cluster.pinned = AddressSet::of(span("4-7"));
+        assert_eq!(step(files, "0-31", pin), "halve 0/30");
+        assert_eq!(step(files, "0-31", |it| it.cluster.is_confined = true), "");
+    }
+
+    #[test]
+    fn a_request_is_met_once_a_few_addresses_are_unclaimed_for_each_who_waits() {
+        let layout = Example::Cluster.network().layout;
+        for (asked, claimed, expected) in [
+            ("0-31", "0-31", 1),
+            ("0-31", "0-28", 1),
+            ("0-31", "0-27", 0),
+            ("0-31 0-31", "0-27", 2),
+            ("0-63", "0-31", 1),
+            ("0-31 9", "0-27", 1),
+            ("30", "0-27", 0),
+        ] {
+            let ranges = Vec::from_iter(asked.split(' ').map(span));
+            let found = unmet(&layout, &ranges, &AddressSet::of(span(claimed)));
+            assert_eq!(found.len(), expected, "{asked} beside {claimed}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Reading the node's claims, and making sure of one.
+
+use ipnet::IpNet;
+
+use super::claims::{self, BlockClaim, Freshness, region};
+use super::{Kubernetes, Result, Verdict, granted};
+use crate::allocate::{Block, ClaimState, Origin, OwnClaim};
+use crate::supply::{Files, Holding, Outcome};
+
+/// Up to this many claims are read by name. That costs the API server the same in any cluster,
+/// whereas a list has it look at every claim that there is.
+const READ_BY_NAME: usize = 6;
+
+impl Kubernetes<'_> {
+    pub(super) fn read_own(&self, blocks: &[Block], files: Files) -> Result<Vec<OwnClaim>> {
+        let named = |block: &Block| match block.claim_state()? {
+            ClaimState::Claimed(claim) | ClaimState::Returning(claim) => {
+                Some((block.id.cidr, claim.uid.clone()))
+            }
+            ClaimState::Local => None,
+        };
+        let (filed, known): (Vec<IpNet>, Vec<String>) = blocks.iter().filter_map(named).unzip();
+        self.known.replace(known);
+        // With an older etcd a consistent list reads every claim in the cluster, so the API server's
+        // cache is believed when it agrees with the files. It cannot hide that the claims are being
+        // collected: that follows the loss of the Node, which is read consistently.
+        let mut claims = if files == Files::Complete && (1..=READ_BY_NAME).contains(&filed.len()) {
+            self.get_own(&filed)?
+        } else {
+            self.list_own(Freshness::Any)?
+        };
+        if claims.len() != filed.len() || !claims.iter().all(|claim| self.is_known(claim)) {
+            claims = self.list_own(Freshness::Latest)?;
+        }
+        let own = |claim: &BlockClaim| {
+            Ok(OwnClaim {
+                claim: granted(claim),
+                confirmed: self.is_confirmed(claim)?,
+                origin: claim.origin(),
+                share: None,
+            })
+        };
+        claims.iter().map(own).collect()
+    }
+
+    fn get_own(&self, blocks: &[IpNet]) -> Result<Vec<BlockClaim>> {
+        let mut claims = Vec::new();
+        for &block in blocks {
+            claims.extend(self.get(block, Freshness::Any)?);
+        }
+        claims.retain(|claim| self.is_ours(claim));
+        Ok(claims)
+    }
+
+    fn list_own(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+        let mut claims = self.select(&[("node", self.node)], freshness)?.items;
+        claims.retain(|claim| self.is_ours(claim));
+        Ok(claims)
+    }
+
+    /// A claim in no block file may come from a call that died before it looked for overlap.
+    fn is_confirmed(&self, claim: &BlockClaim) -> Result<bool> {
+        let addresses = self.own_node()?.next_hops();
+        Ok(self.is_known(claim)
+            && claim.status.orphaned_since.is_none()
+            && claim.spec.machine_id == self.machine_id
+            && !addresses.is_empty()
+            && claim.spec.addresses == addresses)
+    }
+
+    /// `None` if a race was lost.
+    pub(super) fn try_confirm(&self, holding: &Holding, origin: Origin) -> Result<Option<Outcome>> {
+        let block = holding.cidr;
+        let mut claims = self
+            .in_region(region(block.network()), Freshness::Latest)?
+            .items;
+        claims.retain(|claim| claim.overlaps(block));
+        let own = claims
+            .iter()
+            .find(|claim| claim.spec.cidr == block && self.is_ours(claim));
+        let written = match (own, claims.first()) {
+            (Some(own), _) => self.renew(own.clone())?,
+            (None, Some(other)) => return Ok(Some(Outcome::Denied(other.objection()))),
+            (None, None) => self.create(block, origin)?,
+        };
+        let Some(written) = written else {
+            return Ok(None);
+        };
+        // What a halving left when it was cut short. The renewal has voided any delete of the whole.
+        let halves = claims.iter().filter(|claim| {
+            self.is_ours(claim) && claim.spec.cidr != block && block.contains(&claim.spec.cidr)
+        });
+        match self.verify(&written, &Vec::from_iter(halves.clone()))? {
+            Verdict::Counts => {
+                for half in halves {
+                    claims::delete(self.api, half)?;
+                }
+                Ok(Some(Outcome::Granted(granted(&written))))
+            }
+            Verdict::Overtaken => Ok(None),
+            // The rival may have withdrawn as well, so look again.
+            Verdict::Overlaps(_) if own.is_none() => {
+                claims::delete(self.api, &written).map(|_| None)
+            }
+            Verdict::Overlaps(objection) => {
+                // A claim with leases stays: it is all that keeps others from their addresses.
+                if holding.held.is_empty() {
+                    claims::delete(self.api, &written)?;
+                }
+                Ok(Some(Outcome::Denied(objection)))
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The `AddressRequest` resource: a node's plea to the owners of addresses that it cannot claim.
+//!
+//! A request decides nothing. Whatever is yielded is claimed in the ordinary way, by any node.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh64::xxh64;
+
+use super::claims::explain_for;
+use super::{Kubernetes, Result};
+use crate::address::Span;
+use crate::host;
+use crate::kube::{Api, ApiError, Meta};
+
+pub(super) const REQUESTS: &str = "/apis/block-ipam.io/v1/addressrequests";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressRequest {
+    api_version: String,
+    kind: String,
+    pub metadata: Meta,
+    spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Spec {
+    node: String,
+    network: String,
+    address_space: String,
+    /// One address, or `first-last` if any of those will do.
+    range: String,
+    expires: String,
+}
+
+impl AddressRequest {
+    /// Two rounds of the `gc` timer.
+    pub const LIFETIME: Duration = Duration::from_secs(600);
+
+    fn has_expired(&self) -> bool {
+        host::time_since(&self.spec.expires).is_none_or(|since| !since.is_zero())
+    }
+}
+
+impl Kubernetes<'_> {
+    /// Makes or renews this node's request for `range`.
+    pub fn request(&self, range: Span) -> Result<()> {
+        let mut request = AddressRequest {
+            api_version: "block-ipam.io/v1".into(),
+            kind: "AddressRequest".into(),
+            metadata: Meta {
+                name: self.request_name(range),
+                ..Meta::default()
+            },
+            spec: Spec {
+                node: self.node.to_owned(),
+                network: self.network.to_owned(),
+                address_space: self.address_space.to_owned(),
+                range: range.to_string(),
+                expires: host::timestamp_in(AddressRequest::LIFETIME),
+            },
+        };
+        let mut write = || match self.api.create::<IgnoredAny>(REQUESTS, &request) {
+            Err(error) if error.is(409) => {
+                let old = self
+                    .api
+                    .get::<AddressRequest>(REQUESTS, &request.metadata.name)?;
+                request.metadata = old.ok_or(error)?.metadata;
+                self.api.replace(REQUESTS, &request.metadata.name, &request)
+            }
+            created => created,
+        };
+        write().map(drop).map_err(explain)
+    }
+
+    pub fn withdraw_request(&self, range: Span) -> Result<()> {
+        (self.api.delete_any(REQUESTS, &self.request_name(range))).map_err(explain)
+    }
+
+    /// None in a cluster that has only the first release's manifests.
+    pub fn all_requests(&self) -> Result<Vec<AddressRequest>> {
+        list(self.api)
+    }
+
+    /// The ranges of those `requests` that this network's claims on this node could meet. Networks
+    /// may share addresses, so another network's request counts, even from this node.
+    pub fn asked_for(&self, requests: &[AddressRequest]) -> Vec<Span> {
+        let concerns_us = |it: &&AddressRequest| {
+            let is_own = it.spec.node == self.node && it.spec.network == self.network;
+            it.spec.address_space == self.address_space && !is_own && !it.has_expired()
+        };
+        let open = requests.iter().filter(concerns_us);
+        open.filter_map(|it| it.spec.range.parse().ok()).collect()
+    }
+
+    fn request_name(&self, range: Span) -> String {
+        let key = format!(
+            "{} {} {} {range}",
+            self.node, self.network, self.address_space
+        );
+        format!("{:016x}", xxh64(key.as_bytes(), 0))
+    }
+}
+
+pub(super) fn delete_expired(api: &Api) -> Result<()> {
+    for request in list(api)?.iter().filter(|it| it.has_expired()) {
+        let Meta {
+            name,
+            uid,
+            resource_version,
+            ..
+        } = &request.metadata;
+        match api.delete(REQUESTS, name, uid, resource_version) {
+            Err(error) if !error.is(409) => return Err(explain(error)),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn list(api: &Api) -> Result<Vec<AddressRequest>> {
+    match api.list(REQUESTS, &[]) {
+        Err(error) if error.is(403) || error.is(404) => Ok(Vec::new()),
+        list => Ok(list?.items),
+    }
+}
+
+fn explain(error: ApiError) -> ApiError {
+    explain_for("AddressRequest", error)
+}
