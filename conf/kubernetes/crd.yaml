@@ -70,7 +70,9 @@ spec:
                   type: string
                   maxLength: 43
                 node:
-                  description: The name of the Node that owns the block.
+                  description: >-
+                    The name of the Node that owns the block; or, for a sticky address, its
+                    workload as KIND/NAMESPACE/NAME/INTERFACE.
                   type: string
                   minLength: 1
                   maxLength: 253

@@ -19,6 +19,13 @@ rules:
   - apiGroups: [block-ipam.io]
     resources: [addressrequests]
     verbs: [list, delete]
+  # To tell whether a sticky address's workload is gone.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines, virtualmachineinstances]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -3,7 +3,7 @@
 
 use ipnet::IpNet;
 
-use crate::address::{Address, AddressSet, Span};
+use crate::address::{Address, AddressSet, Family, Span};
 use crate::config::{Pool, Sizing};
 
 /// A claim that shrinks takes at most this fraction of what is unclaimed. So little of a pool is
@@ -18,16 +18,18 @@ pub fn whole_block(
     size: u8,
     index: u128,
 ) -> Option<IpNet> {
-    let family = wanted.first()?.family();
-    let widened = taken
-        .spans()
-        .filter(|span| span.first.family() == family)
-        .map(|span| Span {
-            first: Span::from(span.first.block(size)).first,
-            last: Span::from(span.last.block(size)).last,
-        });
-    let address = wanted.minus(&widened.collect()).nth_wrapping(index)?;
-    Some(address.block(size))
+    let broken = widened(taken, wanted.first()?.family(), size);
+    Some(wanted.minus(&broken).nth_wrapping(index)?.block(size))
+}
+
+/// The blocks of that family and size that overlap `addresses`.
+fn widened(addresses: &AddressSet, family: Family, size: u8) -> AddressSet {
+    let spans = addresses.spans().filter(|it| it.first.family() == family);
+    let widen = |span: Span| Span {
+        first: Span::from(span.first.block(size)).first,
+        last: Span::from(span.last.block(size)).last,
+    };
+    spans.map(widen).collect()
 }
 
 /// The largest block around `address`, up to `size`, that overlaps nothing `taken`.
@@ -80,6 +82,20 @@ impl Room<'_> {
         }
         let smaller = fitted_block(address, &self.taken, self.share());
         smaller.filter(|_| self.pool.sizing != Sizing::WholeOnly)
+    }
+
+    /// An address to claim alone and for good. Such addresses are packed together, since each
+    /// keeps its block from being claimed whole.
+    pub fn single(&self, index: u128) -> Option<Address> {
+        let free = self.seen.minus(&self.taken);
+        let block = AddressSet::of(free.first()?.block(self.pool.block_size));
+        let in_broken_blocks = free.intersect(&widened(
+            &self.taken,
+            self.pool.family(),
+            self.pool.block_size,
+        ));
+        (in_broken_blocks.nth_wrapping(index))
+            .or_else(|| free.intersect(&block).nth_wrapping(index))
     }
 
     fn allows_whole_blocks(&self) -> bool {
@@ -154,6 +170,23 @@ mod tests {
                 expected,
                 "{cidr} {sizing:?}"
             );
+        }
+    }
+
+    #[test]
+    fn single_addresses_fill_one_block_before_they_break_another() {
+        let pool = &pool("10.0.0.0/16", Shrinking);
+        for (taken, block) in [
+            ("", "10.0.0.0/26"),
+            ("10.0.0.0/25", "10.0.0.128/26"),
+            ("10.0.0.0/26 10.0.9.9", "10.0.9.0/26"),
+        ] {
+            let (seen, taken) = (pool.eligible.clone(), set(taken));
+            let room = Room { pool, seen, taken };
+            for index in [0, 9, 1000] {
+                let address = room.single(index).unwrap();
+                assert!(set(block).minus(&room.taken).contains(address), "{address}");
+            }
         }
     }
 

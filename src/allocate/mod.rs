@@ -15,6 +15,7 @@ mod reconcile;
 mod recover;
 mod refusal;
 mod resolved;
+mod sticky;
 mod verdict;
 mod yielding;
 
@@ -36,5 +37,6 @@ pub use reconcile::{Action, History, Origin, OwnClaim, reconcile};
 pub use recover::{Roster, Unrecorded, placeholder};
 pub use refusal::Refusal;
 pub use resolved::{BlockRequest, ClusterView, Grow, Ownership, Policy, ResolvedNetwork, Supply};
+pub use sticky::{Binding, Move, Workload, WorkloadKind, next_move};
 pub use verdict::{Cause, User, Vantage, Verdict};
 pub use yielding::{Yield, halves, next_yield, unmet};

@@ -216,7 +216,12 @@ impl<'a> Attempt<'a> {
         })
     }
 
-    fn request(&self, pool: &Pool, choices: &[&Pool], containing: Option<Address>) -> BlockRequest {
+    pub fn request(
+        &self,
+        pool: &Pool,
+        choices: &[&Pool],
+        containing: Option<Address>,
+    ) -> BlockRequest {
         let (mut in_use, mut others) = (AddressSet::default(), Vec::new());
         // Only a ledger that deals in single addresses looks at these.
         if self.network.policy().shares_blocks {
@@ -280,7 +285,7 @@ impl<'a> Attempt<'a> {
         Some(why)
     }
 
-    fn full(&self, demand: &Demand) -> Refusal {
+    pub fn full(&self, demand: &Demand) -> Refusal {
         const POOLS_NAMED: usize = 8;
         let pools = || demand.pools.iter();
         let limited = pools().any(|pool| !self.may_add_block(pool));

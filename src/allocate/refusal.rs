@@ -30,6 +30,12 @@ pub enum Refusal {
          `block-ipam gc`, or at once under `block-ipam agent`"
     )]
     Awaited(Box<Refusal>),
+    #[error("{address} belongs to {workload}, and is still held {by}")]
+    StillHeld {
+        address: Address,
+        workload: String,
+        by: String,
+    },
     #[error("no IP addresses available while state is damaged: {figures}")]
     Damaged { figures: String },
 }

@@ -41,6 +41,12 @@ pub struct Credentials {
     kubeconfig: Option<PathBuf>,
 }
 
+impl Credentials {
+    pub fn access(&self) -> Option<Access> {
+        self.kubeconfig.clone().map(Access::kubeconfig)
+    }
+}
+
 /// One `ipam` section, as the plugin would be given it.
 pub struct Loaded {
     pub file: PathBuf,

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::changes::Changed;
 use super::configs::{Configs, Credentials};
-use super::output::{Output, PLAIN, Page, TITLE, warn};
+use super::output::{Output, PLAIN, Page, TITLE, complain, warn};
 use super::{Result, Status, mode};
 use crate::inspect::counted;
 use crate::network;
@@ -13,7 +13,7 @@ use crate::supply::Collected;
 /// How long a node that cannot reach the API goes on leasing from its blocks.
 const SAFE_GRACE: Duration = Duration::from_secs(3600);
 /// Enough for a request per claim after many nodes have gone; the next run does the rest.
-const API_TIME: Duration = Duration::from_secs(300);
+pub const API_TIME: Duration = Duration::from_secs(300);
 
 /// Free dead leases and spare blocks
 ///
@@ -26,7 +26,7 @@ const API_TIME: Duration = Duration::from_secs(300);
   block-ipam gc
   block-ipam gc --nodes --kubeconfig /etc/kubernetes/admin.conf")]
 pub struct Args {
-    /// Instead, mark the claims of nodes that are gone, and free those marked for the grace period
+    /// Instead, free what belongs to nodes and workloads that are gone
     #[arg(long)]
     nodes: bool,
 
@@ -95,13 +95,18 @@ fn collect_nodes(args: Args) -> Result<Status> {
         return Err("--nodes needs a network with the kubernetes or calico ledger".into());
     }
     args.output.networks(&swept, write)?;
-    Ok(Status::fine_if(whole))
+    let claims = swept.iter().flat_map(|it| &it.claims);
+    let problems = Vec::from_iter(claims.filter_map(|it| Some((it.cidr, it.problem.as_ref()?))));
+    for (cidr, problem) in &problems {
+        complain(format_args!("{} is kept: {problem}", cidr.addr()));
+    }
+    Ok(Status::fine_if(whole && problems.is_empty()))
 }
 
 fn write(page: &mut Page, swept: &Swept) {
     let summary = match swept.claims.len() {
         0 => "no claim of a node that is gone".into(),
-        count => counted(count as u128, "claim") + " of nodes that are or were gone",
+        count => counted(count as u128, "claim") + " of nodes or workloads that are or were gone",
     };
     let dry = if swept.dry_run {
         " (dry run: nothing was changed)"
@@ -112,7 +117,11 @@ fn write(page: &mut Page, swept: &Swept) {
         TITLE,
         format_args!("Network {}: {summary}{dry}", swept.name),
     );
-    let rows = swept.claims.iter().map(|claim| {
+    write_claims(page, &swept.claims);
+}
+
+pub fn write_claims(page: &mut Page, claims: &[Collected]) {
+    let rows = claims.iter().map(|claim| {
         (
             PLAIN,
             [

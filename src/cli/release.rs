@@ -1,15 +1,19 @@
 use std::collections::BTreeSet;
 
 use clap::ArgGroup;
+use serde_json::json;
 
 use super::changes::Changed;
-use super::configs::{Configs, Gathered, Loaded};
-use super::output::Output;
+use super::configs::{Configs, Credentials, Gathered, Loaded};
+use super::gc::{API_TIME, write_claims};
+use super::output::{Output, TITLE};
 use super::{Result, Status, mode};
 use crate::address::Span;
-use crate::config::parse_cidr;
-use crate::inspect::report;
+use crate::config::{Source, parse_cidr};
+use crate::inspect::{counted, report};
+use crate::kube::Api;
 use crate::network::{self, Target};
+use crate::supply::kubernetes;
 
 /// As many digits as `docker ps` shows; fewer would let a slip name somebody else.
 const SHORTEST_PREFIX: usize = 12;
@@ -17,12 +21,15 @@ const SHORTEST_PREFIX: usize = 12;
 /// Free addresses by hand
 ///
 /// A lease whose network namespace is still there, or whose address is in use, needs --force.
-/// Exits with 1 if there is nothing to free.
+/// Exits with 1 if there is nothing to free. With --node it frees the claims of a machine that is
+/// off, in every network of the kubernetes ledger, and lets its sticky addresses move.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true), after_help = "Examples:
   block-ipam release --ip 10.233.64.17
   block-ipam release --ip 10.233.64.0/26 --dry-run
-  block-ipam release --container 3f2a9c1d07be4 --force")]
+  block-ipam release --container 3f2a9c1d07be4 --force
+  block-ipam release --node worker-3 --kubeconfig /etc/kubernetes/admin.conf")]
+#[command(mut_arg("kubeconfig", |arg| arg.conflicts_with_all(["ip", "container"])))]
 pub struct Args {
     /// An address, a CIDR, or a range written FIRST-LAST
     #[arg(long, value_name = "ADDRESS", group = "target", value_parser = parse_span)]
@@ -32,7 +39,16 @@ pub struct Args {
     #[arg(long, value_name = "ID", group = "target")]
     container: Option<String>,
 
-    /// Also free leases that may be in use, at the risk of a duplicate address
+    /// A node that is off; it is refused while its Node is Ready
+    #[arg(
+        long,
+        value_name = "NAME",
+        group = "target",
+        conflicts_with = "network"
+    )]
+    node: Option<String>,
+
+    /// Also free what may be in use, at the risk of a duplicate address
     #[arg(long)]
     force: bool,
 
@@ -42,6 +58,9 @@ pub struct Args {
 
     #[command(flatten)]
     configs: Configs,
+
+    #[command(flatten)]
+    credentials: Credentials,
 
     #[command(flatten)]
     output: Output,
@@ -58,6 +77,9 @@ fn parse_span(word: &str) -> std::result::Result<Span, String> {
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    if let Some(node) = &args.node {
+        return release_node(&args, node);
+    }
     let networks = args.configs.networks();
     let (target, subject) = match args.ip {
         Some(span) => (Target::Addresses(span), span.to_string()),
@@ -98,6 +120,32 @@ pub fn run(args: Args) -> Result<Status> {
         return Err(format!("nothing to release: this host has no lease for {subject}").into());
     }
     Ok(Status::fine_if(done.is_whole()))
+}
+
+fn release_node(args: &Args, node: &str) -> Result<Status> {
+    let of_a_network = || {
+        let mut networks = args.configs.networks().items.into_iter();
+        networks.find_map(|loaded| match loaded.config.source {
+            Source::Kubernetes { access, .. } => Some(access),
+            _ => None,
+        })
+    };
+    let access = (args.credentials.access().or_else(of_a_network))
+        .ok_or("--node needs --kubeconfig, or a network with the kubernetes ledger")?;
+    let api = Api::new(&access);
+    api.allow(API_TIME);
+    let claims = kubernetes::release_node(&api, node, args.force, args.dry_run)?;
+    let done = json!({ "node": node, "dryRun": args.dry_run, "claims": claims });
+    args.output.print(&done, |page| {
+        let verb = if args.dry_run { "would free" } else { "freed" };
+        let count = counted(claims.len() as u128, "claim");
+        page.line(TITLE, format_args!("Node {node}: {verb} {count}"));
+        write_claims(page, &claims);
+    })?;
+    if claims.is_empty() {
+        return Err(format!("nothing to release: node {node:?} has no claim").into());
+    }
+    Ok(Status::Fine)
 }
 
 /// The one container whose ID is `given` or starts with it; else `given` itself.

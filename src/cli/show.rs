@@ -179,7 +179,12 @@ fn blocks(page: &mut Page, blocks: &[BlockUsage]) {
         let counts = block.used.zip(block.free);
         let cells = [
             block.cidr.to_string(),
-            block.node.clone(),
+            match &block.workload {
+                Some(workload) if *workload != block.node => {
+                    format!("{} for {workload}", block.node)
+                }
+                _ => block.node.clone(),
+            },
             block.state.to_string(),
             or_dash(block.used),
             or_dash(block.free),

@@ -48,7 +48,8 @@ impl Failure {
             Error::Failed(error) => code_of_failure(error),
             Error::NetnsVanished(_) => 3,
             Error::Refused(Refusal::BadChoice(_)) => 7,
-            Error::LeaseFileInTheWay(_) | Error::Refused(Refusal::Awaited(_)) => 11,
+            Error::LeaseFileInTheWay(_)
+            | Error::Refused(Refusal::Awaited(_) | Refusal::StillHeld { .. }) => 11,
             Error::Refused(Refusal::Full { .. } | Refusal::NoPool { .. }) => 100,
             Error::Refused(Refusal::Unavailable { .. } | Refusal::TwoFromOneSet { .. })
             | Error::MayBeAlive { .. } => 101,

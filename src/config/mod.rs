@@ -31,7 +31,7 @@ use crate::address::Family;
 use error::Result;
 use field::Leniency;
 
-const KEYS: [&str; 30] = [
+const KEYS: [&str; 31] = [
     "type",
     // Go plugins that pass a configuration on leave their copy of the network's name here.
     "name",
@@ -40,6 +40,7 @@ const KEYS: [&str; 30] = [
     "blockSizeIPv6",
     "maxBlocksPerNode",
     "strictAffinity",
+    "sticky",
     "ledger",
     "nodeName",
     "kubeconfig",
@@ -84,6 +85,8 @@ pub struct Config {
     pub max_blocks: Option<u32>,
     pub reuse_delay_seconds: u32,
     pub persistent: bool,
+    /// Whether a StatefulSet's member or a VM keeps its addresses.
+    pub sticky: bool,
     pub fail_status_when_full: bool,
     pub routes: Vec<Route>,
     pub resolv_conf: Option<PathBuf>,
@@ -153,6 +156,7 @@ impl Config {
             node_name: NodeName::read(root, ipam, under_calico)?,
             max_blocks: max_blocks.filter(|max| *max != 0 && !implied.own_ranges),
             reuse_delay_seconds: reuse_delay_seconds.unwrap_or(300),
+            sticky: implied.sticky,
             persistent: flag("persistent")?,
             fail_status_when_full: flag("failStatusWhenFull")?,
             resolv_conf: resolv_conf.map(PathBuf::from),

@@ -75,6 +75,7 @@ pub(super) struct Implied {
     pub several_of_a_family: bool,
     /// The key is set, and the source heeds it.
     pub strict_affinity: bool,
+    pub sticky: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString)]
@@ -101,7 +102,8 @@ impl Reader<'_, '_> {
         let pools = ranges::pools(self.ipam, self.leniency)?;
         let address_space = self.ipam.optional("addressSpace", read_address_space)?;
         let is_strict = self.ipam.optional("strictAffinity", Field::boolean)? == Some(true);
-        match ledger {
+        let sticky = self.ipam.optional("sticky", Field::boolean)? == Some(true);
+        let read = match ledger {
             Some(LedgerKey::Calico) => self.calico(&pools, access),
             None if invoked_as == InvokedAs::CalicoIpam => self.calico(&pools, access),
             _ if pools.is_empty() => self.ranges(ledger, access),
@@ -110,7 +112,7 @@ impl Reader<'_, '_> {
             Some(LedgerKey::Kubernetes) | None => {
                 self.refuse_ranges()?;
                 if is_strict {
-                    self.refuse_on_request(&pools)?;
+                    self.refuse_single_addresses(&pools, sticky)?;
                 }
                 let source = Source::Kubernetes {
                     access: self.needed(access, "the kubernetes ledger")?,
@@ -119,10 +121,17 @@ impl Reader<'_, '_> {
                 };
                 let implied = Implied {
                     strict_affinity: is_strict,
+                    sticky,
                     ..Implied::default()
                 };
                 Ok((source, implied))
             }
+        };
+        match read? {
+            (_, implied) if sticky && !implied.sticky => Err(self.ipam.invalid(
+                "\"sticky\" needs the kubernetes ledger, where an address can be bound to a workload",
+            )),
+            read => Ok(read),
         }
     }
 
@@ -238,12 +247,14 @@ impl Reader<'_, '_> {
             .map_or(Ok(()), |key| Err(key.invalid(problem)))
     }
 
-    fn refuse_on_request(&self, pools: &Pools) -> Result<()> {
+    fn refuse_single_addresses(&self, pools: &Pools, sticky: bool) -> Result<()> {
         let in_a_pool = pools.iter().any(|(_, it)| !it.on_request.is_empty());
-        if in_a_pool || !ranges::addresses(self.ipam, "onRequest")?.is_empty() {
-            return Err(self.ipam.invalid(
-                "\"onRequest\" claims single addresses, which \"strictAffinity\" forbids; keep one",
-            ));
+        let on_request = in_a_pool || !ranges::addresses(self.ipam, "onRequest")?.is_empty();
+        if on_request || sticky {
+            let key = if sticky { "sticky" } else { "onRequest" };
+            return Err(self.ipam.invalid(format!(
+                "{key:?} claims single addresses, which \"strictAffinity\" forbids; keep one"
+            )));
         }
         Ok(())
     }

@@ -42,6 +42,7 @@ pub struct Settings {
     #[serde(rename = "allocateReservedIPAddresses")]
     pub allocate_reserved: bool,
     pub strict_affinity: bool,
+    pub sticky: bool,
     pub persistent: bool,
     pub fail_status_when_full: bool,
     pub routes: Vec<Route>,
@@ -166,6 +167,7 @@ impl Settings {
             reuse_delay_seconds: config.reuse_delay_seconds,
             allocate_reserved: config.rules.edges == Edges::Ordinary,
             strict_affinity: config.rules.strict_affinity,
+            sticky: config.sticky,
             persistent: config.persistent,
             fail_status_when_full: config.fail_status_when_full,
             routes: config.routes.clone(),

@@ -7,9 +7,11 @@ mod credential;
 mod exec;
 mod kubeconfig;
 mod node;
+mod pod;
 mod program;
 mod proxy;
 mod transport;
 
 pub use api::{Api, ApiError, List, Meta};
 pub use node::{Node, report_exhaustion};
+pub use pod::PodObject;

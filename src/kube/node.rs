@@ -22,6 +22,20 @@ pub struct Node {
 struct Spec {
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<IpNet>,
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -29,6 +43,7 @@ struct Spec {
 struct Status {
     addresses: Vec<NodeAddress>,
     node_info: NodeInfo,
+    conditions: Vec<Condition>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -65,6 +80,15 @@ impl Node {
         let all: Vec<Address> = internal.filter_map(|it| it.address.parse().ok()).collect();
         let first = |family| all.iter().copied().find(|it| it.family() == family);
         Family::BOTH.into_iter().filter_map(first).collect()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        (self.status.conditions.iter()).any(|it| it.r#type == "Ready" && it.status == "True")
+    }
+
+    /// Whether an administrator has declared that the machine is off.
+    pub fn is_out_of_service(&self) -> bool {
+        (self.spec.taints.iter()).any(|it| it.key == "node.kubernetes.io/out-of-service")
     }
 
     pub fn machine_id(&self) -> &str {

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use super::error::{Error, Result};
 use super::lease::{self, Grant, Request};
-use crate::address::{Address, AddressSet};
+use super::sticky::{Owner, bind_demands};
+use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{
-    Attempt, BlockRequest, ClaimState, Demand, Refusal, ResolvedNetwork, Step, Tried, demands,
+    Attempt, BlockRequest, ClaimState, Demand, Refusal, ResolvedNetwork, Step, Tried, Workload,
+    demands,
 };
 use crate::config::{InvokedAs, no_ranges};
 use crate::evidence::Obstacle;
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope, StoreError};
+use crate::supply::kubernetes::StickyRequest;
 use crate::supply::{self, Applicant, Claimed, ClusterSession, Network, Resolution};
 
 pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
@@ -30,6 +33,12 @@ pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
         session: ClusterSession::new(network, request.namespace()),
         tried: Tried::default(),
         unanswered: None,
+        owner: if network.config.sticky && Workload::may_own(&request.pod) {
+            Owner::Unknown
+        } else {
+            Owner::Nobody
+        },
+        unbindable: Vec::new(),
     };
     let mut result = add.run();
     if matches!(result, Err(Error::Refused(_))) && add.session.refresh_before_refusing() {
@@ -62,11 +71,16 @@ struct Add<'a> {
     tried: Tried,
     /// Why a block could not be asked for. It is the real cause if the ADD is then refused.
     unanswered: Option<supply::Error>,
+    owner: Owner,
+    /// The ranges that had no address left for the owner.
+    unbindable: Vec<Span>,
 }
 
 enum Progress {
     Done(Vec<Grant>),
     NeedsRefresh(Duration),
+    NeedsOwner,
+    NeedsSticky(Box<StickyRequest>),
     NeedsBlock {
         request: Box<BlockRequest>,
         may_succeed: bool,
@@ -83,6 +97,14 @@ impl Add<'_> {
             match state.transact(scope, Mode::Write, |records| self.under_lock(records)) {
                 Ok(Progress::Done(grants)) => return Ok(grants),
                 Ok(Progress::NeedsRefresh(patience)) => self.session.refresh_due(patience)?,
+                Ok(Progress::NeedsOwner) => {
+                    let Request {
+                        pod, attachment, ..
+                    } = self.request;
+                    let workload = self.session.workload_of(pod, &attachment.ifname)?;
+                    self.owner = workload.map_or(Owner::Nobody, Owner::Workload);
+                }
+                Ok(Progress::NeedsSticky(request)) => self.hold(&request)?,
                 Ok(Progress::NeedsBlock {
                     request,
                     may_succeed,
@@ -128,7 +150,7 @@ impl Add<'_> {
         // Calico's main plugin calls once for each address that a pod asks for.
         let requested_only =
             config.invoked_as == InvokedAs::CalicoIpam && !request.addresses.is_empty();
-        let demands = demands(
+        let mut demands = demands(
             &resolved.layout,
             &config.selection,
             request.namespace(),
@@ -136,6 +158,22 @@ impl Add<'_> {
             &self.requested,
             requested_only,
         )?;
+        match &self.owner {
+            Owner::Unknown if !demands.is_empty() => return Ok(Progress::NeedsOwner),
+            Owner::Workload(owner) => {
+                let tx = &records.tx;
+                let attempt = Attempt::new(&resolved, tx.blocks(), &[], &self.tried, tx.now());
+                let denied = &self.unbindable;
+                if let Some(needed) =
+                    bind_demands(&mut demands, &resolved, &attempt, owner, request, denied)?
+                {
+                    return Ok(Progress::NeedsSticky(Box::new(needed)));
+                }
+                // A grant is this call's last word: asking again would get an ordinary claim.
+                (self.tried.granted).extend(demands.iter().filter_map(|it| it.requested));
+            }
+            _ => {}
+        }
         lease::renew(&mut records.tx, &resolved, request)?;
         let addresses = match self.choose(records, &resolved, &demands)? {
             Ok(addresses) => addresses,
@@ -189,7 +227,18 @@ impl Add<'_> {
                 }
                 Step::Evict(id) => records.tx.remove_blocks(&[id])?,
                 Step::Claim(request) => return Ok(Err(request)),
-                Step::Held(address) => return Err(lease::held(&mut records.tx, address)?.into()),
+                Step::Held(address) => {
+                    let refusal = lease::held(&mut records.tx, address)?;
+                    return Err(match &self.owner {
+                        Owner::Workload(owner) => Refusal::StillHeld {
+                            address,
+                            workload: owner.to_string(),
+                            by: "by an earlier pod on this node".into(),
+                        },
+                        _ => refusal,
+                    }
+                    .into());
+                }
             }
             // A block that was made or rebuilt may have host-local's leases in it.
             records.reconcile_unchecked_lease_files(network)?;
@@ -214,6 +263,27 @@ impl Add<'_> {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    fn hold(&mut self, request: &StickyRequest) -> Result<()> {
+        match (self.session.hold(request)?, request.new.containing) {
+            (Ok(Claimed::Denied(why)), Some(address)) => {
+                return Err(Refusal::Unavailable { address, why }.into());
+            }
+            (Ok(Claimed::Denied(_)), None) => self.unbindable.push(request.new.pool.range),
+            (Ok(_), _) => {}
+            (Err((address, node)), _) => {
+                return Err(Error::Refused(Refusal::StillHeld {
+                    address,
+                    workload: request.workload.to_string(),
+                    by: format!(
+                        "on node {node:?}; if that machine is off, run `block-ipam release --node \
+                         {node}`"
+                    ),
+                }));
+            }
+        }
+        Ok(())
     }
 
     fn claim(&mut self, request: &BlockRequest, may_succeed: bool) -> Result<()> {

@@ -8,6 +8,7 @@ mod gc;
 mod lease;
 mod release;
 mod status;
+mod sticky;
 
 pub use add::add;
 pub use check::check;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Routed;
 use crate::address::Family;
 use crate::host::routes::{Hop, RouteTable, Routes};
-use crate::supply::kubernetes::Spec;
+use crate::supply::kubernetes::BlockClaim;
 
 #[derive(Serialize)]
 pub struct Route {
@@ -28,7 +28,7 @@ pub struct Adjusted {
 pub fn adjust<'a>(
     table: &RouteTable,
     networks: &[Routed],
-    claims: impl Iterator<Item = &'a Spec>,
+    claims: impl Iterator<Item = &'a BlockClaim>,
     dry_run: bool,
 ) -> io::Result<Adjusted> {
     let present = table.read()?;
@@ -70,13 +70,14 @@ fn hint(error: &io::Error) -> &'static str {
 
 fn wanted<'a>(
     networks: &[Routed],
-    claims: impl Iterator<Item = &'a Spec>,
+    claims: impl Iterator<Item = &'a BlockClaim>,
     present: &Routes,
     problems: &mut Vec<String>,
 ) -> BTreeMap<IpNet, Hop> {
     let mut wanted = BTreeMap::new();
     for claim in claims {
-        let block = claim.cidr;
+        let (block, nodes, is_sticky) = (claim.spec.cidr, claim.nodes(), claim.is_sticky());
+        let claim = &claim.spec;
         // Only within the pools, or one node could draw any address's traffic to itself.
         let network = networks.iter().find(|network| {
             network.has(claim) && network.pools.iter().any(|pool| pool.contains(&block))
@@ -103,8 +104,10 @@ fn wanted<'a>(
             .find(|address| address.family() == family);
         let hop = match address {
             // Each pod has a narrower route. The rest would follow the default route out, and back.
-            _ if claim.node == network.node => Hop::Unreachable,
+            _ if nodes.contains(&&*network.node) => Hop::Unreachable,
             Some(address) => Hop::Via(address.ip()),
+            // Its workload is between nodes.
+            None if is_sticky => Hop::Unreachable,
             None => {
                 let node = &claim.node;
                 problems.push(format!(

@@ -33,7 +33,7 @@ impl ClaimKeeper {
     ) -> Result<()> {
         let log = Log::new(&routed.config.locator);
         let network = Network::open(&routed.config, &log, Caller::Operator)?;
-        let own = claims.filter(|it| routed.has(&it.spec) && it.spec.node == routed.node);
+        let own = claims.filter(|it| routed.has(&it.spec) && it.nodes().contains(&&*routed.node));
         let own = Vec::from_iter(own);
         let tx = network.state.begin(Scope::Room, Mode::DryRun)?;
 

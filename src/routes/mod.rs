@@ -71,6 +71,5 @@ pub fn set(networks: &[Routed], dry_run: bool) -> Result<Adjusted, Error> {
     let access = &networks.first().ok_or(Error::NoNetwork)?.access;
     let table = RouteTable::open()?;
     let claims = all_claims(&Api::new(access)).map_err(supply::Error::from)?;
-    let specs = claims.items.iter().map(|claim| &claim.spec);
-    Ok(adjust(&table, networks, specs, dry_run)?)
+    Ok(adjust(&table, networks, claims.items.iter(), dry_run)?)
 }

@@ -65,8 +65,7 @@ pub fn watch<E: From<Error>>(
             .filter(|now| !now.is_empty())
             .unwrap_or(networks);
 
-        let specs = claims.values().map(|claim| &claim.spec);
-        let adjusted = adjust(&table, &networks, specs, false).map_err(Error::from)?;
+        let adjusted = adjust(&table, &networks, claims.values(), false).map_err(Error::from)?;
         if !(adjusted.added.is_empty() && adjusted.removed.is_empty()) {
             tell(Event::Changed(&adjusted))?;
         }

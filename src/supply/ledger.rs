@@ -81,7 +81,7 @@ pub struct Applicant<'a> {
 pub struct Holding {
     pub cidr: IpNet,
     pub held: AddressSet,
-    /// Where blocks are shared: those of `held` that something is known to use.
+    /// Those of `held` that something is known to use.
     pub used: Vec<(Address, Lease)>,
     /// Where blocks are shared: what is to be marked. The node leases nothing else meanwhile.
     pub keep: AddressSet,
@@ -159,6 +159,8 @@ pub trait Ledger {
 pub struct Listed {
     pub cidr: IpNet,
     pub node: String,
+    /// Whose a sticky address is. `node` is then a holder, or else this too.
+    pub workload: Option<String>,
     /// What is wrong with it, if anything.
     pub problem: Option<String>,
     /// Present if others allocate in the block too.
@@ -171,6 +173,8 @@ pub struct Collected {
     pub cidr: IpNet,
     pub node: String,
     pub action: Action,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::IntoStaticStr, strum::Display)]
@@ -184,6 +188,12 @@ pub enum Action {
     Unmark,
     #[strum(serialize = "deleted")]
     Delete,
+    /// A node has stopped being a holder of a sticky address.
+    #[strum(serialize = "released")]
+    Release,
+    /// It could not be told whether a sticky address's workload is gone.
+    #[strum(serialize = "kept")]
+    Keep,
 }
 
 impl Action {

@@ -30,13 +30,15 @@ impl Network<'_> {
         };
         let returned = if !resolved.policy().claims_in_cluster {
             self.remove_spares(&mut tx, &resolved)
-        } else if !resolved.owed(tx.blocks()).is_empty() {
+        } else if resolved.policy().shares_blocks && !resolved.owed(tx.blocks()).is_empty() {
             drop(tx);
             ClusterSession::new(self, None).refresh_now(patience)
         } else if let Some(spare) = claimed_spares() {
+            let sticky = resolved.owed(tx.blocks());
             drop(tx);
             // A pod on another node may be waiting for this very address.
-            let is_awaited = !spare.intersect(&resolved.layout.on_request()).is_empty();
+            let awaited = (resolved.layout.on_request()).union(&sticky);
+            let is_awaited = !spare.intersect(&awaited).is_empty();
             let patience = if is_awaited { PATIENTLY } else { patience };
             ClusterSession::new(self, None).return_spares(patience)
         } else {

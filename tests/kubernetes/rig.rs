@@ -222,13 +222,21 @@ impl Node<'_> {
         words
     }
 
-    pub fn call(&self, verb: &str, container: &str) -> Call {
-        self.network.call(verb, container).wrapper(self.enter())
+    pub fn here(&self, call: Call) -> Call {
+        call.wrapper(self.enter())
     }
 
-    /// An ADD that is killed at the `nth` of these system calls, if it makes so many.
+    pub fn call(&self, verb: &str, container: &str) -> Call {
+        self.here(self.network.call(verb, container))
+    }
+
+    /// A call that is killed at the `nth` of these system calls, if it makes so many.
+    pub fn doomed(&self, call: Call, calls: &str, nth: u32) -> Call {
+        self.tampered(call, calls, &format!("signal=KILL:when={nth}"))
+    }
+
     pub fn doomed_add(&self, container: &str, calls: &str, nth: u32) -> Call {
-        self.tampered_add(container, calls, &format!("signal=KILL:when={nth}"))
+        self.doomed(self.network.call("ADD", container), calls, nth)
     }
 
     /// An ADD that pauses before each of these system calls.
@@ -237,8 +245,12 @@ impl Node<'_> {
     }
 
     pub fn tampered_add(&self, container: &str, calls: &str, how: &str) -> Call {
+        self.tampered(self.network.call("ADD", container), calls, how)
+    }
+
+    pub fn tampered(&self, call: Call, calls: &str, how: &str) -> Call {
         let (trace, inject) = (format!("trace={calls}"), format!("inject={calls}:{how}"));
-        let strace = [
+        self.here(call.wrapper([
             "strace",
             "-f",
             "-o",
@@ -247,11 +259,7 @@ impl Node<'_> {
             &trace,
             "-e",
             &inject,
-        ];
-        self.network
-            .call("ADD", container)
-            .wrapper(strace)
-            .wrapper(self.enter())
+        ]))
     }
 
     pub fn add(&self, container: &str) -> Reply {

@@ -89,6 +89,9 @@ pub struct BlockUsage {
     pub cidr: IpNet,
     pub node: String,
     pub state: BlockState,
+    /// Whose a sticky address is, if the cluster's claims were listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
     /// `None` for a block that has no file on this host.
     pub used: Option<u128>,
     pub free: Option<u128>,
@@ -192,6 +195,7 @@ impl Facts<'_> {
                         Some(share) if share.is_borrowed => BlockState::Borrowed,
                         _ => BlockState::Claimed,
                     },
+                    workload: claim.workload.clone(),
                     used: None,
                     free: None,
                     leasable: AddressSet::default(),
@@ -235,6 +239,9 @@ impl Facts<'_> {
             cidr,
             node: node.to_owned(),
             state,
+            workload: (self.claims.iter().flatten())
+                .find(|claim| claim.cidr == cidr)
+                .and_then(|claim| claim.workload.clone()),
             used: Some(whole.size() - vacant.size()),
             free: Some(leasable.size()),
             leasable,

@@ -14,6 +14,7 @@ impl Calico<'_> {
         let malformed = blocks.malformed.iter().map(|cidr| Listed {
             cidr: *cidr,
             node: String::new(),
+            workload: None,
             problem: Some(MALFORMED.to_owned()),
             share: None,
         });
@@ -37,6 +38,7 @@ impl Calico<'_> {
                 listed.push(Listed {
                     cidr: block.cidr,
                     node: node.to_owned(),
+                    workload: None,
                     problem: problem.map(str::to_owned),
                     share: Some(share),
                 });

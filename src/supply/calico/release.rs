@@ -158,6 +158,7 @@ impl Calico<'_> {
                         cidr: block.cidr,
                         node: owner.node.clone(),
                         action,
+                        problem: None,
                     });
                 }
             }

@@ -109,7 +109,8 @@ impl Kubernetes<'_> {
         // A claim for one address that is given on request goes back unasked.
         let could_yield = |claim: &&BlockClaim| {
             let is_on_request = claim.is_single() && request.on_request.overlaps(claim.spec.cidr);
-            wanted.overlaps(claim.spec.cidr) && !self.is_ours(claim) && !is_on_request
+            wanted.overlaps(claim.spec.cidr)
+                && !(self.is_ours(claim) || claim.is_sticky() || is_on_request)
         };
         let others = Vec::from_iter(claims.filter(could_yield));
         if others.is_empty() || request.pool.sizing == Sizing::WholeOnly {

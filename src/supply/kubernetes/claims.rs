@@ -120,6 +120,9 @@ impl BlockClaim {
             network,
             ..
         } = &self.spec;
+        if self.is_sticky() {
+            return format!("{} belongs to {node:?} in network {network:?}", cidr.addr());
+        }
         format!("node {node:?} has claimed {cidr} for network {network:?}")
     }
 }
@@ -162,6 +165,10 @@ pub(super) fn list(
     freshness: Freshness,
 ) -> Result<List<BlockClaim>> {
     query(api, ("fieldSelector", &selector(fields)), freshness)
+}
+
+pub(super) fn with_label(api: &Api, key: &str, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+    Ok(query(api, ("labelSelector", key), freshness)?.items)
 }
 
 /// By a list, which the first release's role allows too.

@@ -3,6 +3,8 @@
 use ipnet::IpNet;
 
 use super::claims::{self, BlockClaim, Freshness, region};
+use super::holders::holder_label;
+use super::sticky::is_not_our_pod;
 use super::{Kubernetes, Result, Verdict, granted};
 use crate::allocate::{Block, ClaimState, Origin, OwnClaim};
 use crate::supply::{Files, Holding, Outcome};
@@ -54,6 +56,14 @@ impl Kubernetes<'_> {
 
     fn list_own(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
         let mut claims = self.select(&[("node", self.node)], freshness)?.items;
+        // A file may be for a sticky address from before the key was taken out.
+        let is_listed = |uid: &String| claims.iter().any(|claim| claim.metadata.uid == *uid);
+        if self.is_sticky || !self.known.borrow().iter().all(is_listed) {
+            let held = claims::with_label(self.api, &holder_label(self.node), freshness)?;
+            let is_held =
+                |it: &BlockClaim| it.is_sticky() && it.spec.address_space == self.address_space;
+            claims.extend(held.into_iter().filter(is_held));
+        }
         claims.retain(|claim| self.is_ours(claim));
         Ok(claims)
     }
@@ -61,11 +71,12 @@ impl Kubernetes<'_> {
     /// A claim in no block file may come from a call that died before it looked for overlap.
     fn is_confirmed(&self, claim: &BlockClaim) -> Result<bool> {
         let addresses = self.own_node()?.next_hops();
-        Ok(self.is_known(claim)
-            && claim.status.orphaned_since.is_none()
-            && claim.spec.machine_id == self.machine_id
+        let names_this_machine = claim.spec.machine_id == self.machine_id
             && !addresses.is_empty()
-            && claim.spec.addresses == addresses)
+            && claim.spec.addresses == addresses;
+        Ok(self.is_known(claim)
+            && claim.mark().is_none()
+            && (names_this_machine || claim.nodes().len() > 1))
     }
 
     /// `None` if a race was lost.
@@ -78,6 +89,10 @@ impl Kubernetes<'_> {
         let own = claims
             .iter()
             .find(|claim| claim.spec.cidr == block && self.is_ours(claim));
+        let sticky = (claims.iter()).find(|it| it.is_sticky() && it.spec.cidr == block);
+        if let Some(sticky) = sticky {
+            return self.confirm_sticky(sticky, holding);
+        }
         let written = match (own, claims.first()) {
             (Some(own), _) => self.renew(own.clone())?,
             (None, Some(other)) => return Ok(Some(Outcome::Denied(other.objection()))),
@@ -109,6 +124,24 @@ impl Kubernetes<'_> {
                 }
                 Ok(Some(Outcome::Denied(objection)))
             }
+        }
+    }
+
+    fn confirm_sticky(&self, claim: &BlockClaim, holding: &Holding) -> Result<Option<Outcome>> {
+        let denied = Ok(Some(Outcome::Denied(claim.objection())));
+        let is_vacated = self.is_known(claim) && claim.nodes().is_empty();
+        let written = match holding.used.first() {
+            _ if self.is_ours(claim) && claim.is_verified() => self.renew(claim.clone()),
+            _ if self.is_ours(claim) => return self.let_go(&granted(claim)).and(denied),
+            // The node was declared off, or etcd was restored, under a pod that still runs.
+            Some((_, lease)) if is_vacated && !lease.pod.name.is_empty() => {
+                self.join(claim.clone(), &lease.pod.name)
+            }
+            _ => return denied,
+        };
+        match written {
+            Err(error) if is_not_our_pod(&error) => denied,
+            written => Ok(written?.map(|claim| Outcome::Granted(granted(&claim)))),
         }
     }
 }

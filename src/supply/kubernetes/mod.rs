@@ -9,10 +9,13 @@ mod claiming;
 mod claims;
 mod confirm;
 mod follow;
+mod holders;
 mod orphans;
 mod requests;
 mod search;
 mod source;
+mod sticky;
+mod workloads;
 mod yielding;
 
 use std::cell::{OnceCell, RefCell};
@@ -24,8 +27,11 @@ use ipnet::IpNet;
 pub use adopt::{Adoption, adopt};
 pub use claims::{BlockClaim, Spec};
 pub use follow::{Change, all_claims, follow};
+pub use orphans::release_node;
 pub use requests::AddressRequest;
 pub(super) use source::Source;
+pub use sticky::{Hold, StickyRequest};
+pub use workloads::workload_of;
 
 use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Outcome};
 use crate::address::AddressSet;
@@ -42,6 +48,8 @@ pub struct Kubernetes<'a> {
     address_space: &'a str,
     node: &'a str,
     machine_id: String,
+    /// Whether the network's workloads keep their addresses.
+    is_sticky: bool,
     /// Empty if the cluster has no such Node.
     own_node: OnceCell<Node>,
     /// The UIDs in the node's block files, which stay its own when its machine ID changes.
@@ -64,6 +72,7 @@ impl<'a> Kubernetes<'a> {
             address_space,
             node,
             machine_id: host::machine_id(),
+            is_sticky: false,
             own_node: OnceCell::new(),
             known: RefCell::default(),
         }
@@ -105,11 +114,12 @@ impl<'a> Kubernetes<'a> {
     /// machine's pods may still run.
     /// `adopt` cannot name the machine of a Node that reports none.
     fn is_ours(&self, claim: &BlockClaim) -> bool {
-        claim.spec.node == self.node
+        claim.nodes().contains(&self.node)
             && claim.spec.network == self.network
             && claim.metadata.deletion_timestamp.is_none()
             && (claim.spec.machine_id == self.machine_id
                 || self.is_known(claim)
+                || claim.is_sticky() && !claim.names_its_holder()
                 || claim.origin() == Origin::Offered && claim.spec.machine_id.is_empty())
     }
 
@@ -137,7 +147,7 @@ impl<'a> Kubernetes<'a> {
 
     fn renew(&self, mut claim: BlockClaim) -> Result<Option<BlockClaim>> {
         // A write that changes nothing would keep the version.
-        claim.spec.confirmations = claim.spec.confirmations.checked_add(1).unwrap_or(0);
+        claim.spec.confirmations = claim.spec.confirmations.checked_add(1).unwrap_or(1);
         claim.spec.machine_id.clone_from(&self.machine_id);
         // While the Node has no addresses, the last known ones keep the block routed.
         let addresses = self.own_node()?.next_hops();
@@ -147,7 +157,7 @@ impl<'a> Kubernetes<'a> {
         if claim.origin() == Origin::Offered {
             claim.set_origin(Origin::Adopted);
         }
-        claim.status.orphaned_since = None;
+        claim.set_mark(None);
         claims::update(self.api, &claim)
     }
 
@@ -217,6 +227,9 @@ impl Ledger for Kubernetes<'_> {
     }
 
     fn give_back(&self, claim: &Claim) -> LedgerResult<()> {
+        if !claim.per_lease.is_empty() {
+            return Ok(self.let_go(claim)?);
+        }
         let (name, known) = (
             claims::name(self.address_space, claim.cidr),
             &claim.reference,
@@ -227,7 +240,7 @@ impl Ledger for Kubernetes<'_> {
 
     fn list(&self) -> LedgerResult<Vec<Listed>> {
         let claims = self.select(&[], Freshness::Latest)?.items;
-        Ok(orphans::audit(self.api, claims, self.network)?)
+        Ok(orphans::audit(self.api, claims, self.network, self.node)?)
     }
 
     fn collect_nodes(&self, grace: Duration, dry_run: bool) -> LedgerResult<Vec<Collected>> {
@@ -239,12 +252,18 @@ impl Ledger for Kubernetes<'_> {
     }
 }
 
+/// A sticky address is the node's for one lease, and for no other pod's.
 fn granted(claim: &BlockClaim) -> Claim {
-    let cidr = claim.spec.cidr;
+    let (all, none) = (AddressSet::of(claim.spec.cidr), AddressSet::default());
+    let (leasable, per_lease) = if claim.is_sticky() {
+        (none, all)
+    } else {
+        (all, none)
+    };
     Claim {
-        cidr,
+        cidr: claim.spec.cidr,
         reference: claim.reference(),
-        leasable: AddressSet::of(cidr),
-        per_lease: AddressSet::default(),
+        leasable,
+        per_lease,
     }
 }

@@ -81,16 +81,32 @@ impl<'a> Search<'a> {
         &listing.unwrap_or(&self.all).version
     }
 
-    /// Choices follow `random`, so that nodes that start together seldom want the same block.
-    pub fn next(&self, random: u128) -> Step {
+    /// For one address. Every node starts at the pool's first region, so that these lie together.
+    pub fn next_single(&self, random: u128) -> Step {
+        match (self.room().single(random), self.unread.first()) {
+            (Some(address), _) => Step::Claim(address.ip().into()),
+            (None, None) => Step::GiveUp,
+            (None, Some(address)) if self.read.len() < REGIONS_TRIED => {
+                Step::ReadRegion(region(address))
+            }
+            (None, Some(_)) => Step::ReadAll,
+        }
+    }
+
+    fn room(&self) -> Room<'_> {
         let request = self.request;
         let listings = self.read.values().chain([&self.all]);
         let claimed = listings.flat_map(|it| it.claimed.spans()).collect();
-        let room = Room {
+        Room {
             pool: &request.pool,
             seen: request.pool.eligible.minus(&self.unread),
             taken: request.local.union(&request.on_request).union(&claimed),
-        };
+        }
+    }
+
+    /// Choices follow `random`, so that nodes that start together seldom want the same block.
+    pub fn next(&self, random: u128) -> Step {
+        let room = self.room();
         let Some(address) = self.unread.nth_wrapping(random) else {
             return room.best_block(random).map_or(Step::GiveUp, Step::Claim);
         };

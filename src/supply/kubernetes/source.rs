@@ -14,6 +14,7 @@ pub struct Source<'a> {
     address_space: Option<&'a str>,
     header_name: String,
     is_strict: bool,
+    is_sticky: bool,
 }
 
 impl<'a> Source<'a> {
@@ -33,6 +34,7 @@ impl<'a> Source<'a> {
                 None => "kubernetes".to_owned(),
             },
             is_strict: config.rules.strict_affinity,
+            is_sticky: config.sticky,
             access,
             address_space,
         })
@@ -109,11 +111,9 @@ impl BlockSource for Source<'_> {
 
     fn ledger<'a>(&'a self, api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
         let space = self.address_space.unwrap_or_default();
-        Some(Box::new(Kubernetes::new(
-            api,
-            self.network,
-            space,
-            &self.node,
-        )))
+        Some(Box::new(Kubernetes {
+            is_sticky: self.is_sticky,
+            ..Kubernetes::new(api, self.network, space, &self.node)
+        }))
     }
 }

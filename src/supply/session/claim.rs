@@ -18,29 +18,35 @@ pub enum Claimed {
 impl ClusterSession<'_> {
     /// Asks the ledger for a block or an address, and gives the block a file.
     pub fn claim(&mut self, request: &BlockRequest, by: &Applicant) -> Result<Claimed> {
+        let (Some(cache), Some(ledger)) = (self.prepare_claim(request)?, self.ledger()) else {
+            return Ok(Claimed::ChooseAgain);
+        };
+        let outcome = cache.from_pod_cidr.claim(ledger, request, by)?;
+        self.accept(request, outcome)
+    }
+
+    /// The cache, once the call has the cluster lock and `request` is known to be current. `None`
+    /// if the call has to choose again first.
+    pub(super) fn prepare_claim(&mut self, request: &BlockRequest) -> Result<Option<ClusterCache>> {
         let had_lock = self.holds_lock();
         self.lock(PATIENTLY)?;
         if !had_lock {
-            return Ok(Claimed::ChooseAgain);
+            return Ok(None);
         }
         let (cache, now) = (self.network.cache(), host::now()?);
         let is_current = |cache: &ClusterCache| cache.is_fresh(now) && !cache.claiming;
         if !self.has_refreshed() && !cache.as_ref().is_some_and(is_current) {
             self.refresh()?;
-            return Ok(Claimed::ChooseAgain);
+            return Ok(None);
         }
         self.mark_refreshed();
-        let (Some(ledger), Some(cache)) = (self.ledger(), cache) else {
-            return Ok(Claimed::ChooseAgain);
-        };
         if !self.begin_claim(request)? {
-            return Ok(Claimed::ChooseAgain);
+            return Ok(None);
         }
-        let outcome = cache.from_pod_cidr.claim(ledger, request, by)?;
-        self.accept(request, outcome)
+        Ok(cache)
     }
 
-    fn accept(&mut self, request: &BlockRequest, outcome: Outcome) -> Result<Claimed> {
+    pub(super) fn accept(&mut self, request: &BlockRequest, outcome: Outcome) -> Result<Claimed> {
         let claim = match outcome {
             Outcome::Granted(claim) => claim,
             Outcome::Allocated(claim, address) => {

@@ -9,6 +9,7 @@ mod from_pod_cidr;
 mod give_back;
 mod refresh;
 mod shares;
+mod sticky;
 mod yielding;
 
 use std::cell::OnceCell;

@@ -85,7 +85,7 @@ pub fn holding(
     let mut holding = Holding {
         cidr,
         held: held(records, cidr),
-        used: Vec::new(),
+        used: used(records, cidr)?,
         keep: AddressSet::default(),
     };
     if network.policy().shares_blocks {
@@ -96,7 +96,6 @@ pub fn holding(
         let own = listed.iter().find(|own| own.claim.cidr == cidr);
         let share = own.and_then(|own| own.share.as_ref()).unwrap_or(&missing);
         holding.keep = marking(network, cidr).keep(share, &holding.held);
-        holding.used = used(records, cidr)?;
     }
     Ok(holding)
 }

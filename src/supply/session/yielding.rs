@@ -92,7 +92,7 @@ impl ClusterSession<'_> {
                 continue;
             };
             let used = block.held().size() as u32;
-            if listed.status.used == Some(used) {
+            if listed.status.used == Some(used) || listed.is_sticky() {
                 continue;
             }
             // Any write changes the version, by which the claim is checked and given back.
