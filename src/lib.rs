@@ -20,12 +20,14 @@
 //! | `network` | ADD, DEL, CHECK, STATUS, GC and release |
 //! | `inspect` | reports, validation and planning |
 //! | `routes` | routes to other nodes' blocks, and their watcher |
+//! | `agent` | a node's one long-running process: the watcher, yielding, and metrics over HTTP |
 //! | `cni` | the environment and standard input in, a result or an error out |
 //! | `cli` | the operator's commands |
 //!
 //! The product is the executable; [`run`] is all that this library offers.
 
 mod address;
+mod agent;
 mod allocate;
 mod cli;
 mod cni;

@@ -161,3 +161,81 @@ spec:
                   description: After this it is ignored, and `block-ipam gc --nodes` deletes it.
                   type: string
                   format: date-time
+---
+# A pool of a network that has `"ledger": "kubernetes"` and no `pools`. Administrators write these.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: addresspools.block-ipam.io
+spec:
+  group: block-ipam.io
+  scope: Cluster
+  names:
+    kind: AddressPool
+    plural: addresspools
+    singular: addresspool
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Network, type: string, jsonPath: .spec.network}
+        - {name: CIDR, type: string, jsonPath: .spec.cidr}
+        - {name: Nodes, type: string, jsonPath: .spec.nodeSelector}
+        - {name: Disabled, type: boolean, jsonPath: .spec.disabled}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: Addresses from which the nodes of one network claim blocks.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [network, cidr]
+              properties:
+                network:
+                  description: The CNI network's name.
+                  type: string
+                  maxLength: 255
+                cidr:
+                  description: The pool, such as 10.1.0.0/16.
+                  type: string
+                  maxLength: 43
+                  x-kubernetes-validations:
+                    - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                      message: must be one CIDR with no host bits set, such as 10.1.0.0/16
+                name:
+                  description: What pods call it in their annotations. By default, the object's name.
+                  type: string
+                  maxLength: 255
+                blockSize:
+                  description: The prefix length of a block.
+                  type: integer
+                gateway:
+                  description: An address, or `none`.
+                  type: string
+                rangeStart:
+                  description: The first address that ordinary pods get.
+                  type: string
+                rangeEnd:
+                  description: The last address that ordinary pods get.
+                  type: string
+                exclude:
+                  description: Addresses, CIDRs or ranges that no pod gets.
+                  type: array
+                  items: {type: string}
+                onRequest:
+                  description: Addresses, CIDRs or ranges that only a pod that asks for one gets.
+                  type: array
+                  items: {type: string}
+                namespaces:
+                  description: Only pods in these namespaces use the pool.
+                  type: array
+                  items: {type: string}
+                nodeSelector:
+                  description: Only these nodes use the pool; a selector as `kubectl -l` takes it.
+                  type: string
+                disabled:
+                  description: Gives no new address. Running pods keep theirs.
+                  type: boolean

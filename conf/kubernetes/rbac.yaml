@@ -10,6 +10,13 @@ rules:
   - apiGroups: [block-ipam.io]
     resources: [addressrequests]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [block-ipam.io]
+    resources: [addresspools]
+    verbs: [list, watch]
+  # In whereabouts' place, to keep clear of the addresses that it has given out.
+  - apiGroups: [whereabouts.cni.cncf.io]
+    resources: [ippools]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -3,6 +3,7 @@
 use ipnet::IpNet;
 
 use super::block::{Block, Claim, blocks_in};
+use super::lease::{Attachment, Pod};
 use super::marks::Share;
 use super::resolved::{Ownership, ResolvedNetwork};
 use crate::address::AddressSet;
@@ -16,6 +17,8 @@ pub struct OwnClaim {
     pub origin: Origin,
     /// Present if others allocate in the block too.
     pub share: Option<Share>,
+    /// Who has an inherited address, if that is known.
+    pub heir: Option<(Attachment, Pod)>,
 }
 
 /// How a claim came to be made.
@@ -28,6 +31,16 @@ pub enum Origin {
     Offered,
     /// The same, once the node has.
     Adopted,
+    /// By `adopt`, for an address that whereabouts gave to a pod of the node. Once the node has
+    /// taken it up, it is like any other.
+    Inherited,
+}
+
+impl Origin {
+    /// Whether it was made for the node, which has not used it yet.
+    pub fn is_a_gift(self) -> bool {
+        matches!(self, Origin::Offered | Origin::Inherited)
+    }
 }
 
 /// What could explain a claim that has no file.
@@ -124,6 +137,7 @@ mod tests {
     /// Claims are written `FIRST/PREFIX`, then `!` if confirmed or `+` if `adopt` made it.
     fn actions(files: &str, claims: &str, history: History) -> String {
         let own = |word: &str| OwnClaim {
+            heir: None,
             claim: claim(&format!("10.0.0.{}", word.trim_end_matches(['!', '+']))),
             confirmed: word.ends_with('!'),
             origin: if word.ends_with('+') {

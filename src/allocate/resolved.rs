@@ -31,6 +31,8 @@ pub struct Policy {
     pub owns_pools: bool,
     /// Claims are kept in the cluster. Otherwise a block's file is its claim.
     pub claims_in_cluster: bool,
+    /// The pools are in the cluster too, and may change at any moment.
+    pub pools_in_cluster: bool,
     /// One pool is used up before the next. Otherwise the pools of a family are one stock.
     pub pools_in_turn: bool,
     /// Others allocate in the node's blocks, and the node in theirs, so a claim is to addresses.

@@ -10,8 +10,8 @@ const FILES: [&str; 3] = [
 
 /// Print what the kubernetes ledger needs in the cluster
 ///
-/// The BlockClaim resource, the right of nodes to use it, and an admission policy under which a
-/// node can touch only its own claims. usePodCidr needs none of them.
+/// Its resources, the right of nodes to use them, and admission policies under which a node can
+/// touch only its own claims. usePodCidr needs none of them.
 #[derive(clap::Args)]
 #[command(after_help = "Example:
   block-ipam manifests | kubectl apply -f -")]

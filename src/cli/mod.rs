@@ -1,6 +1,7 @@
 //! The operator's tool: one file per command, each with its `Args` and its `run`.
 
 mod adopt;
+mod agent;
 mod calico_flags;
 mod changes;
 mod check;
@@ -73,6 +74,7 @@ enum Command {
     HandBack(hand_back::Args),
     Metrics(metrics::Args),
     Routes(routes::Args),
+    Agent(agent::Args),
     Manifests(manifests::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -91,6 +93,7 @@ impl Command {
             Command::HandBack(args) => hand_back::run(args),
             Command::Metrics(args) => metrics::run(args),
             Command::Routes(args) => routes::run(args),
+            Command::Agent(args) => agent::run(args),
             Command::Manifests(args) => manifests::run(args),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),

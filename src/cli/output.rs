@@ -1,8 +1,11 @@
 //! What commands print: JSON or tables on standard output, complaints on standard error.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use clap::builder::styling::{AnsiColor, Style};
@@ -74,12 +77,25 @@ pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
+/// What has been complained of, and when, in a process that holds back repeats.
+static SAID: OnceLock<Mutex<BTreeMap<String, Instant>>> = OnceLock::new();
+const REPEAT_AFTER: Duration = Duration::from_secs(600);
+
+/// For a command that runs for ever, and meets the same problem on each pass.
+pub fn hold_back_repeats() {
+    SAID.get_or_init(Mutex::default);
+}
+
 pub fn complain(problem: impl Display) {
-    let _ = writeln!(
-        io::stderr(),
-        "block-ipam: {}",
-        printable(&problem.to_string())
-    );
+    let line = format!("block-ipam: {}\n", printable(&problem.to_string()));
+    if let Some(Ok(mut said)) = SAID.get().map(Mutex::lock) {
+        said.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+        if said.contains_key(&line) {
+            return;
+        }
+        said.insert(line.clone(), Instant::now());
+    }
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 pub fn warn(warning: impl Display) {

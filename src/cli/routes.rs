@@ -1,7 +1,9 @@
-use super::configs::Configs;
-use super::output::{Output, PLAIN, complain, warn};
+use std::sync::mpsc;
+
+use super::configs::{Configs, Gathered, Loaded};
+use super::output::{Output, PLAIN, complain, hold_back_repeats, warn};
 use super::{Result, Status};
-use crate::routes::{self, Adjusted, Event, Routed};
+use crate::routes::{self, Adjusted, Event, Watched, Watcher};
 
 /// Route other nodes' blocks to them
 ///
@@ -30,35 +32,54 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let load = || {
-        let found = args.configs.networks();
-        let routed = found.try_map(|loaded| Ok(Routed::of(&loaded.config)?));
-        Vec::from_iter(routed.items.into_iter().flatten())
-    };
     if args.watch {
-        routes::watch(load(), load, |event| {
-            match event {
-                Event::Changed(adjusted) => report(&args, adjusted)?,
-                Event::Problem(problem) => complain(problem),
-                Event::Warning(warning) => warn(warning),
-            }
-            Result::Ok(())
-        })?;
-        return Ok(Status::Fine);
+        return watch(&args);
     }
-    let adjusted = routes::set(&load(), args.dry_run)?;
-    report(&args, &adjusted)?;
+    let adjusted = routes::set(watched(&args.configs.networks()), args.dry_run)?;
+    report(&args.output, &adjusted, args.dry_run)?;
     adjusted.problems.iter().for_each(complain);
     Ok(Status::fine_if(adjusted.problems.is_empty()))
 }
 
-fn report(args: &Args, adjusted: &Adjusted) -> Result<()> {
-    let verbs = if args.dry_run {
+/// Runs until something fails.
+fn watch(args: &Args) -> Result<Status> {
+    hold_back_repeats();
+    let mut networks = watched(&args.configs.networks());
+    let (wake, changes) = mpsc::sync_channel(1);
+    let first = networks.first().ok_or(routes::Error::NoNetwork)?;
+    let mut watcher = Watcher::start(&first.access, &wake, true)?;
+    loop {
+        routes::wait_for(&changes, routes::REVIEW_EVERY);
+        let now = Some(watched(&args.configs.networks()));
+        networks = now.filter(|now| !now.is_empty()).unwrap_or(networks);
+        for event in watcher.pass(&mut networks)? {
+            tell(&args.output, event)?;
+        }
+    }
+}
+
+/// A network that is known only from its state may be gone, or flat, so it gets no routes.
+pub fn watched(networks: &Gathered<Loaded>) -> Vec<Watched> {
+    let watched = networks.try_map(|it| Ok(Watched::of(&it.config, !it.is_saved)?));
+    watched.items.into_iter().flatten().collect()
+}
+
+pub fn tell(output: &Output, event: Event) -> Result<()> {
+    match event {
+        Event::Changed(adjusted) => report(output, &adjusted, false)?,
+        Event::Problem(problem) => complain(problem),
+        Event::Warning(warning) => warn(warning),
+    }
+    Ok(())
+}
+
+fn report(output: &Output, adjusted: &Adjusted, dry_run: bool) -> Result<()> {
+    let verbs = if dry_run {
         ["would remove", "would add"]
     } else {
         ["removed", "added"]
     };
-    args.output.print(adjusted, |page| {
+    output.print(adjusted, |page| {
         for (verb, routes) in verbs.into_iter().zip([&adjusted.removed, &adjusted.added]) {
             for route in routes {
                 page.line(PLAIN, format_args!("{verb} {} {}", route.cidr, route.via));

@@ -65,7 +65,7 @@ pub struct Arguments {
     attachment: Attachment,
     netns: PathBuf,
     pod: Pod,
-    addresses: Vec<Address>,
+    pub addresses: Vec<Address>,
 }
 
 impl Arguments {

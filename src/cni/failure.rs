@@ -33,6 +33,13 @@ impl<E: Into<Error>> From<E> for Failure {
 }
 
 impl Failure {
+    pub fn is_of_the_configuration(&self) -> bool {
+        matches!(
+            self,
+            Failure::Network(Error::Failed(supply::Error::Config(_)))
+        )
+    }
+
     pub fn code(&self, verb: Option<Verb>) -> u32 {
         let error = match self {
             Failure::Version(_) => return 1,

@@ -5,6 +5,7 @@ mod failure;
 mod hand_off;
 mod result;
 mod version;
+mod whereabouts;
 
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
@@ -13,11 +14,13 @@ use serde_json::json;
 
 use crate::address::Address;
 use crate::allocate::Attachment;
-use crate::config::{Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_requested};
+use crate::config::{
+    Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_requested, worth_saving,
+};
 use crate::evidence::Caller;
-use crate::network;
-use crate::store::Log;
+use crate::store::{Log, Store};
 use crate::supply::Network;
+use crate::{host, network};
 use env::Verb;
 #[cfg(any(test, fuzzing))]
 pub use env::parse_args;
@@ -82,16 +85,27 @@ impl Call {
         locator: &Locator,
         log: &Log,
     ) -> Result<String, Failure> {
-        let config = Config::read(root, locator.clone());
+        let config = Config::read(root, locator.clone(), host::read_text_if_there);
         let for_calico = hand_off::reason(&config);
         if let Some(reason) = for_calico.clone().filter(|_| verb != Verb::Del) {
             return Err(hand_off::exec(reason, input));
         }
         match verb {
-            Verb::Add => return self.add(&config?, log),
+            Verb::Add => {
+                let result = self.add(&config?, log);
+                if !result.as_ref().is_err_and(Failure::is_of_the_configuration) {
+                    save_config(root, locator, log);
+                }
+                return result;
+            }
             Verb::Del => {
                 // The first release served a VM's pod itself, so there may be a lease.
-                network::del(locator, config.ok().as_ref(), log, &env::attachment()?)?;
+                let config = config.ok();
+                network::del(locator, config.as_ref(), log, &env::attachment()?)?;
+                // A node may have taken over from whereabouts with no ADD since.
+                if config.is_some_and(|config| config.whereabouts().is_some()) {
+                    save_config(root, locator, log);
+                }
                 if let Some(reason) = for_calico {
                     log.warn(hand_off::exec(reason, input));
                 }
@@ -104,12 +118,16 @@ impl Call {
                 let previous = previous_addresses(root)?;
                 let config = config?;
                 let network = Network::open(&config, log, Caller::Runtime)?;
-                network::check(&network, &env::attachment()?, previous.as_deref())?;
+                if config.needs_leases() {
+                    network::check(&network, &env::attachment()?, previous.as_deref())?;
+                }
             }
             Verb::Status => {
                 let config = config?;
-                result::Dns::read(&config)?;
-                network::status(&Network::open(&config, log, Caller::Runtime)?)?;
+                result::dns(&config)?;
+                if config.needs_leases() {
+                    network::status(&Network::open(&config, log, Caller::Runtime)?)?;
+                }
             }
             Verb::Version => return Ok(result::versions()),
         }
@@ -117,13 +135,30 @@ impl Call {
     }
 
     fn add(&self, config: &Config, log: &Log) -> Result<String, Failure> {
-        let arguments = env::Arguments::read()?;
+        let mut arguments = env::Arguments::read()?;
         config.warnings.iter().for_each(|warning| log.warn(warning));
         self.version.check_fits(config)?;
-        let dns = result::Dns::read(config)?;
-        let network = Network::open(config, log, Caller::Runtime)?;
-        let grants = network::add(&network, &arguments.into_request(&network.state.evidence))?;
+        let dns = result::dns(config)?;
+        let mut unmanaged = Vec::new();
+        if let Some(theirs) = config.whereabouts() {
+            unmanaged = whereabouts::unmanaged(theirs, &mut arguments.addresses)?;
+        }
+        let mut grants = Vec::new();
+        if config.needs_leases() {
+            let network = Network::open(config, log, Caller::Runtime)?;
+            grants = network::add(&network, &arguments.into_request(&network.state.evidence))?;
+        }
+        grants.extend(unmanaged);
         Ok(result::render(self.version, &grants, config, &dns))
+    }
+}
+
+/// The call's own work is done, so a failure is only a warning.
+fn save_config(root: &Field, locator: &Locator, log: &Log) {
+    if let Err(error) = Store::at(locator).save_config(&worth_saving(root)) {
+        log.warn(format_args!(
+            "commands will need --config to find this network: {error}"
+        ));
     }
 }
 

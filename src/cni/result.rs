@@ -6,42 +6,30 @@ use serde_json::json;
 
 use super::version::Version;
 use crate::address::{Address, Family};
-use crate::config::{Config, Route};
+use crate::config::{Config, Dns, Grant, Route};
 use crate::host::{self, Doing, IoError};
-use crate::network::Grant;
 
-#[derive(Default, Serialize)]
-pub struct Dns {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    nameservers: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    domain: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    search: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    options: Vec<String>,
-}
-
-impl Dns {
-    /// From `resolvConf`. Values pass through as written, as they do in host-local.
-    pub fn read(config: &Config) -> Result<Dns, IoError> {
-        let mut dns = Dns::default();
-        let Some(path) = &config.resolv_conf else {
-            return Ok(dns);
-        };
-        let text = host::read_text(path, 1 << 20).doing("read resolvConf", path)?;
-        for line in text.lines() {
-            let mut words = line.split_whitespace().map(str::to_owned);
-            match words.next().as_deref() {
-                Some("nameserver") => dns.nameservers.extend(words.next()),
-                Some("domain") => dns.domain = words.next().or(dns.domain),
-                Some("search") => dns.search.extend(words),
-                Some("options") => dns.options.extend(words),
-                _ => {}
-            }
+/// From `resolvConf`, whose values pass through as written, as they do in host-local; or else
+/// whereabouts' `dns`.
+pub fn dns(config: &Config) -> Result<Dns, IoError> {
+    let Some(path) = &config.resolv_conf else {
+        return Ok(config
+            .whereabouts()
+            .map_or_else(Dns::default, |it| it.dns.clone()));
+    };
+    let text = host::read_text(path, 1 << 20).doing("read resolvConf", path)?;
+    let mut dns = Dns::default();
+    for line in text.lines() {
+        let mut words = line.split_whitespace().map(str::to_owned);
+        match words.next().as_deref() {
+            Some("nameserver") => dns.nameservers.extend(words.next()),
+            Some("domain") => dns.domain = words.next().or(dns.domain),
+            Some("search") => dns.search.extend(words),
+            Some("options") => dns.options.extend(words),
+            _ => {}
         }
-        Ok(dns)
     }
+    Ok(dns)
 }
 
 #[derive(Serialize)]

@@ -28,7 +28,7 @@ impl NodeName {
 }
 
 /// A kubeconfig, and Calico's keys that override or replace it. Not `Debug`: it holds a token.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub server: Option<String>,

@@ -79,6 +79,11 @@ impl<'a> Field<'a> {
         self.get(key).as_ref().map(read).transpose()
     }
 
+    /// Whether the member `key` is there, and true.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.optional(key, Field::boolean)? == Some(true))
+    }
+
     pub fn required(&self, key: &str) -> Result<Field<'a>> {
         drop(self.members()?);
         self.get(key)
@@ -244,8 +249,9 @@ fn is_present(json: &Json) -> bool {
     }
 }
 
-/// Decides whether a mistake such as an unknown key is an error. When we are called as host-local or
-/// calico-ipam it is only a warning, because they ignore it and the user's file must keep working.
+/// Decides whether a mistake such as an unknown key is an error. Under another plugin's name it is
+/// only a warning, because that plugin ignores it and the user's file must keep working.
+#[derive(Default)]
 pub struct Leniency {
     pub lenient: bool,
     pub warnings: Vec<String>,

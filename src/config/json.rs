@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::{Serialize, Serializer};
 
 use super::error::{ConfigError, Result};
 
@@ -33,6 +34,27 @@ impl<'a> Json<'a> {
         let json = Budget(&Cell::new(MAX_VALUES)).deserialize(&mut reader)?;
         reader.end()?;
         Ok(json)
+    }
+
+    /// None unless it is an object.
+    pub fn members(&self) -> &[(Cow<'a, str>, Json<'a>)] {
+        match self {
+            Json::Object(members) => members,
+            _ => &[],
+        }
+    }
+}
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, writer: S) -> std::result::Result<S::Ok, S::Error> {
+        match self {
+            Json::Null => writer.serialize_unit(),
+            Json::Bool(value) => writer.serialize_bool(*value),
+            Json::Number(value) => writer.serialize_f64(*value),
+            Json::Text(text) => writer.serialize_str(text),
+            Json::List(items) => writer.collect_seq(items),
+            Json::Object(members) => writer.collect_map(members.iter().map(|it| (&it.0, &it.1))),
+        }
     }
 }
 

@@ -11,6 +11,8 @@ use crate::address::{Address, AddressSet, Family};
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     pub sets: Vec<Vec<Pool>>,
+    /// The `AddressPool`s that cannot be used, by name, and why.
+    pub left_out: Vec<(String, String)>,
 }
 
 impl Layout {
@@ -67,6 +69,12 @@ impl Layout {
     pub fn of_pools(pools: &[(IpNet, PoolOptions)], rules: &Rules) -> Result<Layout> {
         let pools = pools.iter().map(|(cidr, options)| (*cidr, options));
         Layout::new(&by_family(pools, |(cidr, _)| Family::of(*cidr)), rules)
+    }
+
+    /// One set for each pool.
+    pub fn one_from_each(pools: &[(IpNet, PoolOptions)], rules: &Rules) -> Result<Layout> {
+        let sets = pools.iter().map(|(cidr, options)| vec![(*cidr, options)]);
+        Layout::new(&Vec::from_iter(sets), rules)
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &Pool> + Clone {

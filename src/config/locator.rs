@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::error::Result;
 use super::field::{Field, excerpt};
 
-const DEFAULT_DATA_DIR: &str = "/var/lib/cni/block-ipam";
+pub const DEFAULT_DATA_DIR: &str = "/var/lib/cni/block-ipam";
 pub const HOST_LOCAL_DATA_DIR: &str = "/var/lib/cni/networks";
 
 /// Where a network's state is: all that DEL needs, so reading it ignores the rest of `ipam`.
@@ -27,6 +27,21 @@ impl Locator {
             name: name.to_owned(),
             data_dir: ipam("dataDir").map(path).transpose()?,
             log_file: ipam("logFile").and_then(|field| path(field).ok()),
+        })
+    }
+
+    /// For state that lies in `data_dir`, wherever its `saved` configuration says that it is.
+    pub fn found(data_dir: &Path, name: &str, saved: Option<Locator>) -> Locator {
+        let by_default = Locator {
+            name: name.to_owned(),
+            data_dir: None,
+            log_file: None,
+        };
+        let mut candidates = saved.into_iter().chain([by_default.clone()]);
+        let fitting = candidates.find(|it| it.folder() == data_dir.join(name));
+        fitting.unwrap_or(Locator {
+            data_dir: Some(data_dir.to_owned()),
+            ..by_default
         })
     }
 

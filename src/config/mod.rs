@@ -1,7 +1,9 @@
 //! The network configuration, parsed once into checked types. No I/O.
 
 mod access;
+mod address_pool;
 mod error;
+mod extras;
 mod field;
 mod json;
 mod label_selector;
@@ -10,26 +12,33 @@ mod locator;
 mod pool;
 mod ranges;
 mod route;
+mod saved;
 mod selection;
 mod source;
+mod whereabouts;
 
 use std::path::PathBuf;
 
 pub use access::{Access, NodeName};
+pub use address_pool::AddressPool;
 pub use error::ConfigError;
+pub use extras::{Dns, Grant};
 pub use field::{Field, excerpt, parse_cidr};
 pub use json::{Json, MAX_BYTES};
 pub use layout::Layout;
-pub use locator::{HOST_LOCAL_DATA_DIR, IDENTIFIER_RULE, Locator, is_identifier};
+pub use locator::{DEFAULT_DATA_DIR, HOST_LOCAL_DATA_DIR, IDENTIFIER_RULE, Locator, is_identifier};
 pub use pool::{Edges, Openness, Pool, PoolOptions, Rules, Sizing, checked_block_size};
 pub use ranges::Subnet;
 pub use route::Route;
+pub use saved::worth_saving;
 pub use selection::{PoolSelection, parse_requested};
-pub use source::{CalicoGroup, Pools, Ranges, Source, no_ranges};
+pub use source::{CalicoGroup, Pools, Ranges, SharedPools, Source, no_ranges};
+pub use whereabouts::{ReadFile, Whereabouts, parse_sloppy};
 
 use crate::address::Family;
 use error::Result;
 use field::Leniency;
+use whereabouts::FlatFile;
 
 const KEYS: [&str; 31] = [
     "type",
@@ -72,11 +81,14 @@ pub enum InvokedAs {
     Own,
     HostLocal,
     CalicoIpam,
+    Whereabouts,
 }
 
 #[derive(Clone)]
 pub struct Config {
     pub locator: Locator,
+    /// False if only the locator is, and the rest is a stand-in that must decide nothing.
+    pub is_known: bool,
     pub invoked_as: InvokedAs,
     pub source: Source,
     pub rules: Rules,
@@ -94,45 +106,89 @@ pub struct Config {
     pub stands_in_for_host_local: bool,
     /// Whether calico-ipam may serve, or have served, attachments of the same network.
     pub stands_in_for_calico_ipam: bool,
+    /// Whether the main plugin puts pods straight on the nodes' link, where they need no routes.
+    pub is_flat: bool,
     /// Whether an attachment would get two addresses of one family.
     pub several_of_a_family: bool,
     pub warnings: Vec<String>,
 }
 
 impl Config {
-    pub fn read(root: &Field, locator: Locator) -> Result<Config> {
-        let ipam = &root.required("ipam")?;
+    /// `read_file` is for whereabouts' flat file.
+    pub fn read(root: &Field, locator: Locator, read_file: ReadFile) -> Result<Config> {
+        let ipam = root.required("ipam")?;
         let invoked_as = match ipam.optional("type", Field::text)? {
             Some("host-local") => InvokedAs::HostLocal,
             Some("calico-ipam") => InvokedAs::CalicoIpam,
+            Some("whereabouts") => InvokedAs::Whereabouts,
             _ => InvokedAs::Own,
         };
+        if invoked_as == InvokedAs::Whereabouts
+            && let Some(flat_file) = FlatFile::find(&ipam, read_file)?
+        {
+            let (json, node_name) = flat_file.under(&ipam)?;
+            let ipam = Field {
+                path: ipam.path.clone(),
+                json: &json,
+            };
+            let mut config = Config::of(root, &ipam, locator, invoked_as)?;
+            config.node_name.file.get_or_insert(node_name);
+            return Ok(config);
+        }
+        Config::of(root, &ipam, locator, invoked_as)
+    }
+
+    /// What only whereabouts has, if we stand in for it.
+    pub fn whereabouts(&self) -> Option<&Whereabouts> {
+        match &self.source {
+            Source::Kubernetes {
+                pools: SharedPools::Whereabouts(whereabouts),
+                ..
+            } => Some(whereabouts),
+            _ => None,
+        }
+    }
+
+    /// False for a network of whereabouts' that has only fixed addresses.
+    pub fn needs_leases(&self) -> bool {
+        self.whereabouts().is_none_or(|it| !it.ranges.is_empty())
+    }
+
+    fn of(root: &Field, ipam: &Field, locator: Locator, invoked_as: InvokedAs) -> Result<Config> {
+        let is_whereabouts = invoked_as == InvokedAs::Whereabouts;
         let leniency = &mut Leniency {
             lenient: invoked_as != InvokedAs::Own,
             warnings: Vec::new(),
         };
-        ipam.check_keys(&KEYS, leniency)?;
+        check_keys(ipam, invoked_as, leniency)?;
         ipam.optional("logFile", Field::short_text)?;
 
-        let reader = source::Reader {
+        let mut reader = source::Reader {
             root,
             ipam,
             leniency,
         };
-        let (source, implied) = reader.read(invoked_as)?;
+        let (source, implied) = if is_whereabouts {
+            reader.whereabouts()?
+        } else {
+            reader.read(invoked_as)?
+        };
         let main_plugin = root.get("type").and_then(|main| main.text().ok());
         let under_calico = implied.calico_ledger || main_plugin == Some("calico");
         let mut selection = PoolSelection::read(root, ipam)?;
         if implied.calico_ledger {
             selection.use_calico_defaults();
+        } else if is_whereabouts {
+            // It ignores requests in the configuration, and those in annotations are for the pod's
+            // primary network.
+            selection.addresses.clear();
         } else {
             // Under Calico, its main plugin turns these into keys and arguments.
             selection.read_address_annotations(root)?;
         }
-        if !implied.own_ranges {
+        if !implied.own_ranges && !is_whereabouts {
             selection.read_pool_annotations(root)?;
         }
-        let flag = |key| Ok::<_, ConfigError>(ipam.optional(key, Field::boolean)? == Some(true));
         let max_blocks = ipam.optional("maxBlocksPerNode", Field::number)?;
         let reuse_delay_seconds = ipam.optional("reuseDelaySeconds", Field::number)?;
         let resolv_conf = ipam.optional("resolvConf", Field::short_text)?;
@@ -141,7 +197,11 @@ impl Config {
             rules: Rules {
                 block_size_v4: block_size(ipam, "blockSize", Family::V4)?,
                 block_size_v6: block_size(ipam, "blockSizeIPv6", Family::V6)?,
-                exclude: ranges::addresses(ipam, "exclude")?,
+                exclude: if is_whereabouts {
+                    whereabouts::exclusions(ipam)?
+                } else {
+                    ranges::addresses(ipam, "exclude")?
+                },
                 on_request: ranges::addresses(ipam, "onRequest")?,
                 no_gateway: ranges::declines_gateway(ipam),
                 strict_affinity: implied.strict_affinity,
@@ -157,18 +217,46 @@ impl Config {
             max_blocks: max_blocks.filter(|max| *max != 0 && !implied.own_ranges),
             reuse_delay_seconds: reuse_delay_seconds.unwrap_or(300),
             sticky: implied.sticky,
-            persistent: flag("persistent")?,
-            fail_status_when_full: flag("failStatusWhenFull")?,
+            persistent: ipam.flag("persistent")?,
+            fail_status_when_full: ipam.flag("failStatusWhenFull")?,
             resolv_conf: resolv_conf.map(PathBuf::from),
             stands_in_for_host_local: implied.own_ranges && invoked_as == InvokedAs::HostLocal,
             stands_in_for_calico_ipam: implied.calico_ledger,
+            is_flat: is_whereabouts || is_flat(root, main_plugin),
             several_of_a_family: implied.several_of_a_family,
             warnings: std::mem::take(&mut leniency.warnings),
+            is_known: true,
             locator,
             invoked_as,
             source,
             selection,
         })
+    }
+}
+
+fn is_flat(root: &Field, main_plugin: Option<&str>) -> bool {
+    let mode = root.get("mode").and_then(|mode| mode.text().ok());
+    match main_plugin {
+        Some("ipvlan") => !matches!(mode, Some("l3" | "l3s")),
+        other => matches!(other, Some("macvlan" | "sriov")),
+    }
+}
+
+fn check_keys(ipam: &Field, invoked_as: InvokedAs, leniency: &mut Leniency) -> Result<()> {
+    if invoked_as == InvokedAs::Whereabouts {
+        let known = [&KEYS[..], &whereabouts::KEYS, &whereabouts::UNUSED_KEYS].concat();
+        return ipam.check_keys(&known, leniency);
+    }
+    match ipam.check_keys(&KEYS, leniency) {
+        // The nearest by spelling is `ranges`, which would give every node the same addresses.
+        Err(ConfigError::UnknownKey { section, key, .. }) if key.eq_ignore_ascii_case("range") => {
+            Err(ConfigError::UnknownKey {
+                section,
+                key,
+                nearest: "pools",
+            })
+        }
+        checked => checked,
     }
 }
 

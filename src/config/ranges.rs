@@ -12,7 +12,7 @@ use super::layout::{Layout, by_family};
 use super::pool::{Openness, PoolOptions};
 use crate::address::{Address, AddressSet, Family, Span};
 
-const BOUNDS: [&str; 3] = ["rangeStart", "rangeEnd", "gateway"];
+pub const BOUNDS: [&str; 3] = ["rangeStart", "rangeEnd", "gateway"];
 const RANGE_KEYS: [&str; 4] = ["subnet", "rangeStart", "rangeEnd", "gateway"];
 const POOL_KEYS: [&str; 11] = [
     "cidr",
@@ -158,7 +158,7 @@ pub fn pools(ipam: &Field, leniency: &mut Leniency) -> Result<Vec<(IpNet, PoolOp
     Ok(pools)
 }
 
-fn pool_object(object: &Field, leniency: &mut Leniency) -> Result<Vec<(IpNet, PoolOptions)>> {
+pub fn pool_object(object: &Field, leniency: &mut Leniency) -> Result<Vec<(IpNet, PoolOptions)>> {
     object.check_keys(&POOL_KEYS, leniency)?;
     let namespaces = object.optional("namespaces", Field::strings)?;
     let options = PoolOptions {

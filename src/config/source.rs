@@ -8,6 +8,7 @@ use super::error::{ConfigError, Result};
 use super::field::{Field, Leniency};
 use super::pool::PoolOptions;
 use super::ranges::{self, Extent, RangeSet, Subnet};
+use super::whereabouts::Whereabouts;
 use crate::address::Family;
 
 pub type Pools = Vec<(IpNet, PoolOptions)>;
@@ -22,7 +23,7 @@ pub enum Source {
         by_default: bool,
     },
     Kubernetes {
-        pools: Pools,
+        pools: SharedPools,
         access: Access,
         address_space: Option<String>,
     },
@@ -31,6 +32,15 @@ pub enum Source {
         /// `None`: whichever the cluster serves.
         group: Option<CalicoGroup>,
     },
+}
+
+/// The pools of a network with the kubernetes ledger.
+#[derive(Clone)]
+pub enum SharedPools {
+    Written(Pools),
+    /// The `AddressPool`s that name the network.
+    Resources,
+    Whereabouts(Whereabouts),
 }
 
 /// The API group that has Calico's resources.
@@ -101,30 +111,24 @@ impl Reader<'_, '_> {
         })?;
         let pools = ranges::pools(self.ipam, self.leniency)?;
         let address_space = self.ipam.optional("addressSpace", read_address_space)?;
-        let is_strict = self.ipam.optional("strictAffinity", Field::boolean)? == Some(true);
-        let sticky = self.ipam.optional("sticky", Field::boolean)? == Some(true);
+        self.ipam.flag("strictAffinity")?;
+        let sticky = self.ipam.flag("sticky")?;
         let read = match ledger {
             Some(LedgerKey::Calico) => self.calico(&pools, access),
             None if invoked_as == InvokedAs::CalicoIpam => self.calico(&pools, access),
+            Some(LedgerKey::Kubernetes) if pools.is_empty() && !self.has_ranges() => {
+                let mut bounds = ranges::BOUNDS.iter();
+                if let Some(stray) = bounds.find_map(|key| ranges::bound(self.ipam, key)) {
+                    return Err(stray.invalid("applies to no pool; move it into its AddressPool"));
+                }
+                self.kubernetes(SharedPools::Resources, access, address_space)
+            }
             _ if pools.is_empty() => self.ranges(ledger, access),
             Some(LedgerKey::File) => self.file(pools, false),
             None if access.is_none() => self.file(pools, true),
             Some(LedgerKey::Kubernetes) | None => {
                 self.refuse_ranges()?;
-                if is_strict {
-                    self.refuse_single_addresses(&pools, sticky)?;
-                }
-                let source = Source::Kubernetes {
-                    access: self.needed(access, "the kubernetes ledger")?,
-                    pools,
-                    address_space,
-                };
-                let implied = Implied {
-                    strict_affinity: is_strict,
-                    sticky,
-                    ..Implied::default()
-                };
-                Ok((source, implied))
+                self.kubernetes(SharedPools::Written(pools), access, address_space)
             }
         };
         match read? {
@@ -135,6 +139,32 @@ impl Reader<'_, '_> {
         }
     }
 
+    pub fn kubernetes(
+        &self,
+        pools: SharedPools,
+        access: Option<Access>,
+        address_space: Option<String>,
+    ) -> Result<(Source, Implied)> {
+        let implied = Implied {
+            strict_affinity: self.ipam.flag("strictAffinity")?,
+            sticky: self.ipam.flag("sticky")?,
+            ..Implied::default()
+        };
+        if implied.strict_affinity {
+            self.refuse_single_addresses(&pools, implied.sticky)?;
+        }
+        let source = Source::Kubernetes {
+            access: self.needed(access, "the kubernetes ledger")?,
+            pools,
+            address_space,
+        };
+        Ok((source, implied))
+    }
+
+    fn has_ranges(&self) -> bool {
+        self.range_key().is_some() || declares_ip_ranges(self.root)
+    }
+
     fn ranges(
         &mut self,
         ledger: Option<LedgerKey>,
@@ -142,7 +172,7 @@ impl Reader<'_, '_> {
     ) -> Result<(Source, Implied)> {
         let sets = ranges::range_sets(self.root, self.ipam, self.leniency)?;
         let from_runtime = declares_ip_ranges(self.root);
-        if self.range_key().is_none() && !from_runtime {
+        if !self.has_ranges() {
             return Err(no_ranges());
         }
         let subnets = || sets.iter().flatten();
@@ -247,8 +277,9 @@ impl Reader<'_, '_> {
             .map_or(Ok(()), |key| Err(key.invalid(problem)))
     }
 
-    fn refuse_single_addresses(&self, pools: &Pools, sticky: bool) -> Result<()> {
-        let in_a_pool = pools.iter().any(|(_, it)| !it.on_request.is_empty());
+    fn refuse_single_addresses(&self, pools: &SharedPools, sticky: bool) -> Result<()> {
+        let in_a_pool = matches!(pools, SharedPools::Written(pools)
+            if pools.iter().any(|(_, it)| !it.on_request.is_empty()));
         let on_request = in_a_pool || !ranges::addresses(self.ipam, "onRequest")?.is_empty();
         if on_request || sticky {
             let key = if sticky { "sticky" } else { "onRequest" };
@@ -267,7 +298,7 @@ impl Reader<'_, '_> {
         })
     }
 
-    fn warn_of(&mut self, keys: &[&str], circumstance: &str) {
+    pub fn warn_of(&mut self, keys: &[&str], circumstance: &str) {
         for field in keys.iter().filter_map(|key| self.ipam.get(key)) {
             let warning = format!("{} has no effect {circumstance}", field.path);
             self.leniency.warnings.push(warning);
@@ -299,7 +330,7 @@ fn declares_ip_ranges(root: &Field) -> bool {
 }
 
 /// The address space becomes part of a claim's name, so it must be valid in one.
-fn read_address_space(field: &Field) -> Result<String> {
+pub(super) fn read_address_space(field: &Field) -> Result<String> {
     let name = field.string()?;
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     if name.len() > 40 || !name.bytes().all(allowed) || name.trim_matches('-') != name {

@@ -36,7 +36,7 @@ pub fn check(input: &[u8]) -> Outcome {
 fn read(input: &[u8]) -> Result<Config, ConfigError> {
     let json = Json::parse(input)?;
     let root = Field::root(&json)?;
-    let mut config = Config::read(&root, Locator::read(&root)?)?;
+    let mut config = Config::read(&root, Locator::read(&root)?, |_| Ok(None))?;
     // An input must not make us open a file of the host, nor depend on the host's name.
     config.locator.log_file = None;
     config.node_name.file = None;

@@ -71,6 +71,11 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The same for a file that need not be there.
+pub fn read_text_if_there(path: &Path) -> io::Result<Option<String>> {
+    if_exists(read_text(path, 1 << 20))
+}
+
 pub fn now() -> Result<Moment, IoError> {
     let mut id = [0; 64];
     let length = File::open(BOOT_ID).and_then(|mut file| file.read(&mut id));

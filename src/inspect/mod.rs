@@ -1,5 +1,6 @@
 //! What operators ask about a network. Nothing here takes a lock or writes.
 
+pub mod metrics;
 mod overlap;
 pub mod plan;
 pub mod report;

@@ -18,6 +18,9 @@ use tokio::runtime::{Builder, Runtime};
 use super::connect::{self, Connection};
 use crate::config::Access;
 
+/// Objects in one answer to a paged list.
+const PAGE: &str = "1000";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("cannot use the Kubernetes API: {0}")]
@@ -54,6 +57,11 @@ pub(super) type Result<T> = std::result::Result<T, ApiError>;
 #[serde(rename_all = "camelCase", default)]
 pub struct Meta {
     pub name: String,
+    #[serde(skip_serializing)]
+    pub creation_timestamp: Option<String>,
+    /// Of a list that has another page.
+    #[serde(skip_serializing, rename = "continue")]
+    pub next_page: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub uid: String,
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -130,6 +138,33 @@ impl Api {
         self.call(Method::GET, &with_query(collection, query), None)
     }
 
+    /// Shows `each` every object of a consistent list, which is fetched a page at a time so that it
+    /// is never in memory whole. Returns the list's version.
+    pub fn for_each<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        query: &[(&str, &str)],
+        mut each: impl FnMut(T),
+    ) -> Result<String> {
+        let mut next_page = String::new();
+        loop {
+            let paging = [("limit", PAGE), ("continue", &next_page)];
+            let page = self.list(collection, &[query, &paging].concat())?;
+            page.items.into_iter().for_each(&mut each);
+            next_page = page.metadata.next_page;
+            if next_page.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    /// The same, gathered.
+    pub fn all<T: DeserializeOwned>(&self, collection: &str) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        self.for_each(collection, &[], |item| all.push(item))?;
+        Ok(all)
+    }
+
     pub fn create<T: DeserializeOwned>(
         &self,
         collection: &str,
@@ -146,6 +181,16 @@ impl Api {
         object: &impl Serialize,
     ) -> Result<T> {
         self.call(Method::PUT, &member(collection, name), Some(json!(object)))
+    }
+
+    /// A JSON merge patch.
+    pub fn patch<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        name: &str,
+        patch: Value,
+    ) -> Result<T> {
+        self.call(Method::PATCH, &member(collection, name), Some(patch))
     }
 
     /// Deletes only that incarnation at that version, else fails with 409. Already gone is fine.
@@ -292,10 +337,14 @@ fn with_query(path: &str, query: &[(&str, &str)]) -> String {
 }
 
 fn request(method: Method, path: &str, body: Option<Value>) -> Result<http::Request<Vec<u8>>> {
+    let kind = match method {
+        Method::PATCH => "application/merge-patch+json",
+        _ => "application/json",
+    };
     http::Request::builder()
         .method(method)
         .uri(path)
-        .header(http::header::CONTENT_TYPE, "application/json")
+        .header(http::header::CONTENT_TYPE, kind)
         .body(
             body.map(|body| body.to_string().into_bytes())
                 .unwrap_or_default(),

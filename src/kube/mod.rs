@@ -1,6 +1,7 @@
 //! The Kubernetes API: the client, the node's own Node, and the copy kept of what was learnt.
 
 mod api;
+mod attachment;
 mod bounded;
 mod connect;
 mod credential;
@@ -13,5 +14,6 @@ mod proxy;
 mod transport;
 
 pub use api::{Api, ApiError, List, Meta};
+pub use attachment::NetworkAttachment;
 pub use node::{Node, report_exhaustion};
 pub use pod::PodObject;

@@ -66,7 +66,7 @@ impl Node {
     }
 
     pub fn list(api: &Api) -> Result<Vec<Node>, ApiError> {
-        Ok(api.list(NODES, &[])?.items)
+        api.all(NODES)
     }
 
     pub fn pod_cidrs(&self) -> Vec<IpNet> {

@@ -1,19 +1,36 @@
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use super::api::{Api, ApiError};
+use crate::address::Address;
+
+const PODS: &str = "/api/v1/pods";
 
 /// The parts of a Pod that matter here.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct PodObject {
     pub metadata: Metadata,
+    pub spec: Spec,
+    status: Status,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
+    pub namespace: String,
+    pub name: String,
     pub uid: String,
     owner_references: Vec<Owner>,
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    #[serde(rename = "k8s.v1.cni.cncf.io/network-status")]
+    network_status: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -25,9 +42,42 @@ struct Owner {
     controller: bool,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub node_name: String,
+    pub host_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<BTreeMap<String, String>>,
+}
+
+/// One entry of the annotation in which Multus lists a pod's interfaces.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Interface {
+    name: String,
+    ips: Vec<String>,
+    default: bool,
+}
+
 impl PodObject {
     pub fn get(api: &Api, namespace: &str, name: &str) -> Result<Option<PodObject>, ApiError> {
         api.get(&format!("/api/v1/namespaces/{namespace}/pods"), name)
+    }
+
+    /// Those that match a field selector. A kubelet may ask for `spec.nodeName=` its own name.
+    pub fn for_each(
+        api: &Api,
+        selector: &str,
+        each: impl FnMut(PodObject),
+    ) -> Result<(), ApiError> {
+        (api.for_each(PODS, &[("fieldSelector", selector)], each)).map(drop)
     }
 
     /// Its API group, kind and name.
@@ -35,5 +85,27 @@ impl PodObject {
         let owner = (self.metadata.owner_references.iter()).find(|it| it.controller)?;
         let (group, _) = owner.api_version.split_once('/')?;
         Some((group, &owner.kind, &owner.name))
+    }
+
+    /// A finished pod keeps its addresses in its status, though its DEL has freed them.
+    pub fn has_finished(&self) -> bool {
+        matches!(&*self.status.phase, "Succeeded" | "Failed")
+    }
+
+    /// Each once, with the `NAMESPACE/NAME` of its attachment unless it is of the primary network.
+    /// A pod's owner can write the annotation, so whatever cannot be read is passed over.
+    pub fn addresses(&self) -> BTreeMap<Address, Option<String>> {
+        let status = &self.metadata.annotations.network_status;
+        let mut addresses = BTreeMap::new();
+        for interface in serde_json::from_str::<Vec<Interface>>(status).unwrap_or_default() {
+            let name = Some(interface.name).filter(|_| !interface.default);
+            let ips = interface.ips.iter().filter_map(|ip| ip.parse().ok());
+            addresses.extend(ips.map(|ip| (ip, name.clone())));
+        }
+        let own = (self.status.pod_ips.iter()).filter_map(|it| it.get("ip")?.parse().ok());
+        for address in own {
+            addresses.entry(address).or_default();
+        }
+        addresses
     }
 }

@@ -4,14 +4,14 @@
 use std::time::Duration;
 
 use super::error::{Error, Result};
-use super::lease::{self, Grant, Request};
+use super::lease::{self, Request};
 use super::sticky::{Owner, bind_demands};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{
     Attempt, BlockRequest, ClaimState, Demand, Refusal, ResolvedNetwork, Step, Tried, Workload,
     demands,
 };
-use crate::config::{InvokedAs, no_ranges};
+use crate::config::{Grant, InvokedAs, Layout, no_ranges};
 use crate::evidence::Obstacle;
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope, StoreError};
@@ -61,6 +61,15 @@ pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
         log.warn(format_args!("cannot leave an Event: {error}"));
     }
     result
+}
+
+fn no_pools(network: &Network, layout: &Layout) -> Refusal {
+    let why = layout.left_out.first().map(|(_, why)| format!(" ({why})"));
+    Refusal::BadChoice(format!(
+        "no usable AddressPool has \"network\": {:?}{}; create one, or set \"pools\"",
+        network.name(),
+        why.unwrap_or_default()
+    ))
 }
 
 struct Add<'a> {
@@ -141,8 +150,13 @@ impl Add<'_> {
             Resolution::Ready(resolved) => resolved,
             Resolution::Due(patience) => return Ok(Progress::NeedsRefresh(patience)),
         };
-        if resolved.layout.sets.is_empty() && resolved.policy().owns_pools {
-            return Err(no_ranges().into());
+        if resolved.layout.sets.is_empty() {
+            if resolved.policy().owns_pools {
+                return Err(no_ranges().into());
+            }
+            if !config.stands_in_for_calico_ipam && records.tx.held().next().is_none() {
+                return Err(no_pools(self.network, &resolved.layout).into());
+            }
         }
         records.heal(&resolved)?;
         records.notice_other_plugin(&resolved, &request.sandbox)?;

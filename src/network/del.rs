@@ -1,6 +1,7 @@
 //! DEL, which needs nothing but to know where the state is.
 
 use super::error::Result;
+use super::inherited;
 use crate::address::{Address, Family};
 use crate::allocate::{Attachment, Block, BlockId};
 use crate::config::{Config, Layout, Locator};
@@ -15,6 +16,11 @@ pub fn del(locator: &Locator, config: Option<&Config>, log: &Log, by: &Attachmen
     let open = || Network::open(config?, log, Caller::Runtime).ok();
     let beside_calico = config.is_some_and(|config| config.stands_in_for_calico_ipam);
     let shared = beside_calico.then(open).flatten();
+    let after_whereabouts =
+        config.is_some_and(|it| it.whereabouts().is_some() && it.needs_leases());
+    if after_whereabouts && let Some(network) = open() {
+        inherited::take_up(&network, by);
+    }
     if !state.store.has_state()? {
         if let Some(network) = shared {
             free_in_ledger(&network, by);

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 use super::error::Result;
+use super::inherited;
 use crate::allocate::{Attachment, Block, spare_blocks};
 use crate::config::{Config, Locator};
 use crate::evidence::{Caller, explain_unjudged};
@@ -81,7 +82,7 @@ pub fn gc(network: &Network, mode: Mode) -> Result<Changes> {
     })?;
     let mut yielded = Vec::new();
     if has_ledger && mode == Mode::Write {
-        match refresh_and_yield(network) {
+        match refresh_and_yield(network, &mut changes.freed) {
             Ok(blocks) => yielded = blocks,
             Err(error) => {
                 let warning = format_args!("spare blocks could not be returned: {error}");
@@ -98,8 +99,11 @@ pub fn gc(network: &Network, mode: Mode) -> Result<Changes> {
     Ok(changes)
 }
 
-fn refresh_and_yield(network: &Network) -> Result<Vec<IpNet>> {
+fn refresh_and_yield(network: &Network, freed: &mut Vec<Freed>) -> Result<Vec<IpNet>> {
     ClusterSession::new(network, None).refresh_now(PATIENTLY)?;
+    if network.config.whereabouts().is_some() {
+        freed.extend(inherited::free_podless(network)?);
+    }
     Ok(ClusterSession::new(network, None).answer_requests(PATIENTLY)?)
 }
 
@@ -139,6 +143,10 @@ pub(super) fn change(
 }
 
 impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.freed.is_empty() && self.returned.is_empty() && self.repaired.is_empty()
+    }
+
     /// Narrows `returned` to the blocks whose files are now gone.
     pub(super) fn note_returned(&mut self, network: &Network, mode: Mode) -> Result<()> {
         if mode == Mode::Write {

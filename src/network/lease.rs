@@ -2,12 +2,10 @@
 
 use std::cmp::Reverse;
 
-use ipnet::IpNet;
-
 use super::error::{Error, Result};
 use crate::address::Address;
 use crate::allocate::{Attachment, Demand, Holder, Lease, Pod, Record, Refusal, ResolvedNetwork};
-use crate::config::Layout;
+use crate::config::{Grant, Layout};
 use crate::evidence::Sandbox;
 use crate::store::{Entry, Transaction};
 
@@ -23,12 +21,6 @@ impl Request {
     pub(super) fn namespace(&self) -> Option<&str> {
         Some(self.pod.namespace.as_str()).filter(|namespace| !namespace.is_empty())
     }
-}
-
-/// An address as the result gives it.
-pub struct Grant {
-    pub address: IpNet,
-    pub gateway: Option<Address>,
 }
 
 /// Points the leases that a repeated ADD finds at the netns that it names now.

@@ -13,10 +13,11 @@ use xxhash_rust::xxh64::Xxh64;
 use super::{Records, Result, why_dead};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
-    Block, Lease, Record, ResolvedNetwork, Unrecorded, User, Verdict, placeholder,
+    Attachment, Block, Holder, Lease, Pod, Record, ResolvedNetwork, Unrecorded, User, Verdict,
+    placeholder,
 };
 use crate::evidence::{Caller, Sandbox};
-use crate::store::LastLook;
+use crate::store::{Entry, LastLook};
 
 /// How long after its DEL a pod's netns may still have the address.
 const TEARDOWN: Duration = Duration::from_secs(5);
@@ -85,6 +86,43 @@ impl Records<'_> {
             self.tx.distrust_lease_files();
         }
         Ok(())
+    }
+
+    /// Gives `address` to the attachment that another plugin gave it to, unless it has had a
+    /// holder of ours. Its netns need not show the address, as with DPDK or a VM.
+    pub fn inherit(
+        &mut self,
+        network: &ResolvedNetwork,
+        address: Address,
+        attachment: &Attachment,
+        pod: &Pod,
+    ) -> Result<()> {
+        let (now, entry) = (self.tx.now(), self.tx.entry(address)?);
+        let is_nameless = |entry: &Entry| match &entry.record {
+            Record::Released { .. } => false,
+            record => record.attachment().is_none() || record.attachment() == Some(attachment),
+        };
+        let Some(entry) = entry.filter(is_nameless) else {
+            return Ok(());
+        };
+        let (found, pool) = (
+            entry.record.lease(now.boot),
+            network.layout.pool_of(address),
+        );
+        let lease = Lease {
+            prefix: Some(pool.map_or(address.family().bits(), |it| it.lease_prefix)),
+            gateway: pool.and_then(|pool| pool.gateway),
+            netns: found.map(|it| it.netns.clone()).unwrap_or_default(),
+            pod: pod.clone(),
+            ..Lease::bare(
+                Holder::Attachment(attachment.clone()),
+                now,
+                network.persistent,
+            )
+        };
+        Ok(self
+            .tx
+            .put_lease(&entry.block, address, lease, Some("adopt"))?)
     }
 
     /// Addresses of the pools that pods use, or host-local has leased, outside our blocks.

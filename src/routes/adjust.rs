@@ -1,12 +1,12 @@
 //! Brings the host's routes in line with the cluster's claims.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::Routed;
+use super::Watched;
 use crate::address::Family;
 use crate::host::routes::{Hop, RouteTable, Routes};
 use crate::supply::kubernetes::BlockClaim;
@@ -22,18 +22,22 @@ pub struct Adjusted {
     pub added: Vec<Route>,
     pub removed: Vec<Route>,
     pub problems: Vec<String>,
+    /// Other nodes' blocks that have no route, each with its network.
+    #[serde(skip)]
+    pub unrouted: Vec<(String, IpNet)>,
 }
 
 /// A route that cannot be made is a problem to report, and holds up no other.
 pub fn adjust<'a>(
     table: &RouteTable,
-    networks: &[Routed],
-    claims: impl Iterator<Item = &'a BlockClaim>,
+    networks: &[Watched],
+    claims: impl Iterator<Item = &'a BlockClaim> + Clone,
     dry_run: bool,
 ) -> io::Result<Adjusted> {
     let present = table.read()?;
     let mut adjusted = Adjusted::default();
-    let wanted = wanted(networks, claims, &present, &mut adjusted.problems);
+    let wanted = wanted(networks, claims.clone(), &present, &mut adjusted);
+    let mut failed = BTreeSet::new();
     let unwanted = present
         .ours
         .iter()
@@ -51,10 +55,13 @@ pub fn adjust<'a>(
     for (&cidr, &via) in missing {
         if !dry_run && let Err(error) = table.add(cidr, via) {
             (adjusted.problems).push(format!("cannot add {cidr} {via}: {error}{}", hint(&error)));
+            failed.insert(cidr);
         } else {
             adjusted.added.push(Route { cidr, via });
         }
     }
+    let failed = claims.filter(|claim| failed.contains(&claim.spec.cidr));
+    (adjusted.unrouted).extend(failed.map(|it| (it.spec.network.clone(), it.spec.cidr)));
     Ok(adjusted)
 }
 
@@ -69,32 +76,30 @@ fn hint(error: &io::Error) -> &'static str {
 }
 
 fn wanted<'a>(
-    networks: &[Routed],
+    networks: &[Watched],
     claims: impl Iterator<Item = &'a BlockClaim>,
     present: &Routes,
-    problems: &mut Vec<String>,
+    adjusted: &mut Adjusted,
 ) -> BTreeMap<IpNet, Hop> {
     let mut wanted = BTreeMap::new();
     for claim in claims {
         let (block, nodes, is_sticky) = (claim.spec.cidr, claim.nodes(), claim.is_sticky());
         let claim = &claim.spec;
+        // On a bridge or a flat network the block is on the link, and a route would hide it.
+        let is_on_link = (present.connected.iter()).any(|subnet| subnet.contains(&block));
+        let routed = networks.iter().find(|it| it.is_routed && it.has(claim));
         // Only within the pools, or one node could draw any address's traffic to itself.
-        let network = networks.iter().find(|network| {
-            network.has(claim) && network.pools.iter().any(|pool| pool.contains(&block))
-        });
-        let Some(network) = network else {
+        let Some(network) = routed.filter(|it| it.pools.iter().any(|pool| pool.contains(&block)))
+        else {
             // Pods may outlive their pool's place in the configuration.
             if let Some(hop) = present.ours.get(&block) {
                 wanted.entry(block).or_insert(*hop);
+            } else if routed.is_some_and(|it| !is_on_link && !nodes.contains(&&*it.node)) {
+                adjusted.unrouted.push((claim.network.clone(), block));
             }
             continue;
         };
-        // On a bridge or a flat network the block is on the link, and a route would hide it.
-        if present
-            .connected
-            .iter()
-            .any(|subnet| subnet.contains(&block))
-        {
+        if is_on_link {
             continue;
         }
         let family = Family::of(block);
@@ -110,7 +115,8 @@ fn wanted<'a>(
             None if is_sticky => Hop::Unreachable,
             None => {
                 let node = &claim.node;
-                problems.push(format!(
+                adjusted.unrouted.push((claim.network.clone(), block));
+                adjusted.problems.push(format!(
                     "cannot route {block}: node {node:?} has no internal {family} address"
                 ));
                 continue;

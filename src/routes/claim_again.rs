@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
-use super::Routed;
+use super::Watched;
 use crate::allocate::{Block, ClaimState, Origin};
-use crate::evidence::Caller;
-use crate::store::{Log, Mode, Scope};
+use crate::store::{Mode, Scope};
 use crate::supply::kubernetes::BlockClaim;
 use crate::supply::{ClusterSession, Network, PATIENTLY, Result};
 
@@ -27,13 +26,12 @@ impl ClaimKeeper {
     /// some that the node had given up.
     pub fn review<'a>(
         &mut self,
-        routed: &Routed,
+        watched: &Watched,
+        network: &Network,
         claims: impl Iterator<Item = &'a BlockClaim>,
         was_listed: bool,
     ) -> Result<()> {
-        let log = Log::new(&routed.config.locator);
-        let network = Network::open(&routed.config, &log, Caller::Operator)?;
-        let own = claims.filter(|it| routed.has(&it.spec) && it.nodes().contains(&&*routed.node));
+        let own = claims.filter(|it| watched.has(&it.spec) && it.nodes().contains(&&*watched.node));
         let own = Vec::from_iter(own);
         let tx = network.state.begin(Scope::Room, Mode::DryRun)?;
 
@@ -59,6 +57,6 @@ impl ClaimKeeper {
             return Ok(());
         }
         self.tried.insert(name, (amiss, Instant::now()));
-        ClusterSession::new(&network, None).refresh_now(PATIENTLY)
+        ClusterSession::new(network, None).refresh_now(PATIENTLY)
     }
 }

@@ -1,89 +1,119 @@
-//! The loop of `routes --watch`.
+//! What `routes --watch` and `agent` do whenever the claims change.
 
-use std::collections::BTreeMap;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::thread;
 use std::time::Duration;
 
 use super::adjust::{Adjusted, adjust};
 use super::claim_again::ClaimKeeper;
-use super::{Error, Routed};
-use crate::host::routes::RouteTable;
-use crate::supply::kubernetes::{BlockClaim, Change, follow};
+use super::{Error, Watched};
+use crate::config::Access;
+use crate::host::{self, routes::RouteTable};
+use crate::store::{RouteNote, Store};
+use crate::supply::kubernetes::{BlockClaim, Mirror, PoolResource};
 
 /// The kernel drops routes with their link, and the configuration may change. No claim tells of either.
-const REVIEW_EVERY: Duration = Duration::from_secs(10);
+pub const REVIEW_EVERY: Duration = Duration::from_secs(10);
 /// Lets a rush of claims share one pass over the routing table.
 const BETWEEN_PASSES: Duration = Duration::from_millis(200);
 
-pub enum Event<'a> {
-    Changed(&'a Adjusted),
-    /// Told once for as long as it lasts.
-    Problem(&'a str),
+/// Problems and warnings come again with each pass, for as long as they last.
+pub enum Event {
+    Changed(Adjusted),
+    Problem(String),
     Warning(String),
 }
 
-/// Runs until something fails. `reload` gives the networks as they are configured now.
-pub fn watch<E: From<Error>>(
-    mut networks: Vec<Routed>,
-    reload: impl Fn() -> Vec<Routed>,
-    tell: impl Fn(Event) -> Result<(), E>,
-) -> Result<(), E> {
-    let access = networks.first().ok_or(Error::NoNetwork)?.access.clone();
-    let table = RouteTable::open().map_err(Error::from)?;
-    let (sender, changes) = mpsc::channel();
-    let follower = move || follow(&access, |change| drop(sender.send(change)));
-    thread::Builder::new()
-        .spawn(follower)
-        .map_err(Error::from)?;
-    // Until the first listing, the routes of an earlier run stand.
-    let mut claims: Option<BTreeMap<String, BlockClaim>> = None;
-    let (mut keeper, mut problems) = (ClaimKeeper::default(), Vec::new());
-    loop {
-        let first = match changes.recv_timeout(REVIEW_EVERY) {
-            Err(RecvTimeoutError::Disconnected) => return Err(Error::WatchEnded.into()),
-            change => change.ok(),
-        };
-        let mut was_listed = false;
-        for change in first.into_iter().chain(changes.try_iter()) {
-            let entry = |claim: BlockClaim| (claim.metadata.name.clone(), claim);
-            match (change, &mut claims) {
-                (Change::All(all), claims) => {
-                    *claims = Some(all.into_iter().map(entry).collect());
-                    was_listed = true;
-                }
-                (Change::Interrupted(error), _) => {
-                    tell(Event::Warning(format!("keeping the routes: {error}")))?;
-                }
-                (Change::Written(claim), Some(claims)) => claims.extend([entry(claim)]),
-                (Change::Deleted(claim), Some(claims)) => _ = claims.remove(&claim.metadata.name),
-                (_, None) => {}
-            }
-        }
-        let Some(claims) = &claims else { continue };
-        networks = Some(reload())
-            .filter(|now| !now.is_empty())
-            .unwrap_or(networks);
+pub struct Watcher {
+    pub access: Access,
+    pub claims: Mirror<BlockClaim>,
+    /// From when a network first needs them.
+    pools: Option<Mirror<PoolResource>>,
+    wake: SyncSender<()>,
+    /// `None` if routing is left to others.
+    table: Option<RouteTable>,
+    keeper: ClaimKeeper,
+    listings_seen: u64,
+}
 
-        let adjusted = adjust(&table, &networks, claims.values(), false).map_err(Error::from)?;
-        if !(adjusted.added.is_empty() && adjusted.removed.is_empty()) {
-            tell(Event::Changed(&adjusted))?;
+/// Returns when the next pass is due: after a change, or after `longest`.
+pub fn wait_for(changes: &Receiver<()>, longest: Duration) {
+    thread::sleep(BETWEEN_PASSES);
+    let _ = changes.recv_timeout(longest.saturating_sub(BETWEEN_PASSES));
+}
+
+impl Watcher {
+    /// `wake` is told when there is reason for a pass.
+    pub fn start(access: &Access, wake: &SyncSender<()>, routes: bool) -> Result<Watcher, Error> {
+        Ok(Watcher {
+            table: routes.then(RouteTable::open).transpose()?,
+            claims: Mirror::start(access, wake)?,
+            access: access.clone(),
+            pools: None,
+            wake: wake.clone(),
+            keeper: ClaimKeeper::default(),
+            listings_seen: 0,
+        })
+    }
+
+    pub fn pass(&mut self, networks: &mut [Watched]) -> Result<Vec<Event>, Error> {
+        let mut events = Vec::new();
+        if self.table.is_some() && networks.iter().any(Watched::needs_address_pools) {
+            events.extend(self.read_pools(networks)?);
         }
-        for problem in adjusted
-            .problems
-            .iter()
-            .filter(|it| !problems.contains(*it))
-        {
-            tell(Event::Problem(problem))?;
+        let claims = self.claims.contents();
+        events.extend(claims.problem.as_ref().map(keeping_the_routes));
+        // Until the first listing, the routes of an earlier run stand.
+        if claims.listings == 0 {
+            return Ok(events);
         }
-        problems = adjusted.problems;
-        for network in &networks {
-            if let Err(error) = keeper.review(network, claims.values(), was_listed) {
-                tell(Event::Warning(format!(
-                    "cannot claim this node's blocks again: {error}"
-                )))?;
+        if let Some(table) = &self.table {
+            let adjusted = adjust(table, networks, claims.iter(), false)?;
+            if claims.problem.is_none() {
+                networks.iter().for_each(|it| leave_note(it, &adjusted));
+            }
+            events.extend(adjusted.problems.iter().cloned().map(Event::Problem));
+            if !(adjusted.added.is_empty() && adjusted.removed.is_empty()) {
+                events.push(Event::Changed(adjusted));
             }
         }
-        thread::sleep(BETWEEN_PASSES);
+        let was_listed =
+            std::mem::replace(&mut self.listings_seen, claims.listings) != claims.listings;
+        for watched in networks {
+            let reviewed = watched
+                .open(|network| (self.keeper).review(watched, network, claims.iter(), was_listed));
+            events.extend(reviewed.err().map(|error| {
+                Event::Warning(format!("cannot claim this node's blocks again: {error}"))
+            }));
+        }
+        Ok(events)
     }
+
+    fn read_pools(&mut self, networks: &mut [Watched]) -> Result<Option<Event>, Error> {
+        let mirror = match &mut self.pools {
+            Some(mirror) => mirror,
+            none => none.insert(Mirror::start(&self.access, &self.wake)?),
+        };
+        let pools = mirror.contents();
+        networks
+            .iter_mut()
+            .for_each(|it| it.take_pools_from(pools.iter()));
+        Ok(pools.problem.as_ref().map(keeping_the_routes))
+    }
+}
+
+fn keeping_the_routes(error: impl std::fmt::Display) -> Event {
+    Event::Warning(format!("keeping the routes: {error}"))
+}
+
+/// For `check` and `metrics`. They take a note that could not be written for a stale one.
+fn leave_note(network: &Watched, adjusted: &Adjusted) {
+    let locator = &network.config.locator;
+    let Ok(checked) = host::now() else { return };
+    let own = adjusted
+        .unrouted
+        .iter()
+        .filter(|(name, _)| *name == locator.name);
+    let note = RouteNote::new(checked, own.map(|(_, block)| *block));
+    let _ = Store::at(locator).put_route_note(Some(&note).filter(|_| network.is_routed));
 }

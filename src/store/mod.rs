@@ -9,6 +9,8 @@ mod index;
 mod lock;
 mod log;
 mod roster;
+mod route_note;
+mod saved_config;
 mod scan;
 mod sealed;
 mod transaction;
@@ -25,6 +27,7 @@ use serde::de::DeserializeOwned;
 pub use blocks::{Contents, Entry};
 pub use lock::{LOCK_TIMEOUT, Lock};
 pub use log::{Log, printable};
+pub use route_note::RouteNote;
 pub use scan::Scope;
 pub use transaction::{Freed, LastLook, Mode, Transaction};
 

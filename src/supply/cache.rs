@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Files;
 use crate::address::{AddressSet, Family, Span};
 use crate::allocate::{Claim, ClusterView, Moment};
-use crate::config::{Openness, PoolOptions, PoolSelection};
+use crate::config::{AddressPool, Openness, PoolOptions, PoolSelection};
 
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// `gc --nodes` waits this long before it frees a claim, so no node can still be relying on it.
@@ -84,6 +84,9 @@ pub struct ClusterCache {
     /// Only if a configured pool selects nodes.
     #[serde(default)]
     pub node_labels: BTreeMap<String, String>,
+    /// Only if the network has no pools of its own. The oldest first.
+    #[serde(default)]
+    pub address_pools: Vec<AddressPool>,
     pub offer: Option<Offer>,
     /// The latest first.
     #[serde(default)]
@@ -127,6 +130,7 @@ impl ClusterCache {
             has_returned: false,
             pod_cidrs: Vec::new(),
             node_labels: BTreeMap::new(),
+            address_pools: Vec::new(),
             offer: None,
             admissions: Vec::new(),
             claims: Vec::new(),

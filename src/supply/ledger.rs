@@ -13,6 +13,7 @@ use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{
     Attachment, Block, BlockRequest, Claim, Lease, Origin, OwnClaim, Pod, Share,
 };
+use crate::config::AddressPool;
 use crate::kube::ApiError;
 
 /// What callers need to know of a failure. The API's own codes end here.
@@ -106,6 +107,11 @@ pub trait Ledger {
     /// The pools, if it is the ledger that decides them.
     fn offer(&self) -> LedgerResult<Option<Offer>> {
         Ok(None)
+    }
+
+    /// The network's `AddressPool`s, the oldest first, if it takes its pools from those.
+    fn address_pools(&self) -> LedgerResult<Vec<AddressPool>> {
+        Ok(Vec::new())
     }
 
     /// The pools of `offer` that do not select `namespace`, which is empty for a call with none.

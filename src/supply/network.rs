@@ -1,10 +1,11 @@
 //! One network on this node: its configuration, its state and its source of blocks.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::{BlockSource, ClusterCache, Files, Ledger, LedgerResult, Result};
 use crate::allocate::{Block, Claim, Moment, OwnClaim, ResolvedNetwork};
-use crate::config::{Access, Config};
+use crate::config::{Access, Config, Layout};
 use crate::evidence::Caller;
 use crate::host;
 use crate::kube::{Api, Node};
@@ -97,10 +98,19 @@ impl<'a> Network<'a> {
     /// The network as last learnt, however long ago: enough for anything but a new lease.
     pub fn resolve_offline(&self, now: Moment) -> Option<ResolvedNetwork<'_>> {
         let cache = self.cache();
-        if self.cluster.is_some() && cache.is_none() {
+        if !self.config.is_known || self.cluster.is_some() && cache.is_none() {
             return None;
         }
         self.resolve(cache.as_ref(), now).ok()
+    }
+
+    /// Its pools, with any `AddressPool`s as they are now.
+    pub fn current_layout(&self) -> Result<Rc<Layout>> {
+        let mut cache = ClusterCache::new(String::new(), host::now()?);
+        if let Some(ledger) = self.ledger() {
+            cache.address_pools = ledger.address_pools()?;
+        }
+        Ok(self.source.layout(Some(&cache))?)
     }
 
     /// Asks the cluster, and changes nothing. The cache has only the usable claims; the list has
@@ -121,6 +131,7 @@ impl<'a> Network<'a> {
             return Ok((cache, Vec::new()));
         };
         cache.offer = ledger.offer()?;
+        cache.address_pools = ledger.address_pools()?;
         if self.source.selects_nodes() {
             cache.node_labels = ledger.node_labels()?;
         }

@@ -111,7 +111,7 @@ fn an_address_that_is_freed_in_a_pool_known_to_be_full_is_still_yielded() {
 #[ignore = "needs root and kube-apiserver"]
 fn a_requested_address_is_yielded_if_it_is_idle_and_else_moves_at_its_del() {
     let cluster = shared();
-    let space = Space::new(&cluster, "asked");
+    let space = Space::new(&cluster, "wanted");
     let [a, b] = ["a", "b"].map(|name| space.node(name, json!({"pools": "10.2.0.0/16"})));
     a.ask("db", "10.2.0.9").ok();
     for (pod, address) in [("idle", "10.2.0.10"), ("db", "10.2.0.9")] {

@@ -1,4 +1,4 @@
-# Installs block-ipam on every node, and runs there what conf/systemd would. See docs/install.md.
+# Installs block-ipam on every node, and runs its agent there. See docs/install.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -57,20 +57,14 @@ spec:
             - {name: config, mountPath: /config, readOnly: true}
             - {name: plugins, mountPath: /host/opt/cni/bin}
             - {name: networks, mountPath: /host/etc/cni/net.d}
-      # Both enter the node's mount namespace, where the kubelet's credential and the state are.
+      # It enters the node's mount namespace, where the kubelet's credential and the state are.
       containers:
-        - name: routes
+        - name: agent
           image: *image
           imagePullPolicy: IfNotPresent
-          command: [nsenter, -t, "1", -m, --, /opt/cni/bin/block-ipam, routes, --watch]
+          command: [nsenter, -t, "1", -m, --, /opt/cni/bin/block-ipam, agent]
           securityContext: {privileged: true}
-          resources: {requests: {cpu: 5m, memory: 16Mi}}
-        - name: gc
-          image: *image
-          imagePullPolicy: IfNotPresent
-          command: [sh, -c, "while :; do nsenter -t 1 -m -- /opt/cni/bin/block-ipam gc; sleep 300; done"]
-          securityContext: {privileged: true}
-          resources: {requests: {cpu: 5m, memory: 16Mi}}
+          resources: {requests: {cpu: 5m, memory: 32Mi}}
       volumes:
         - {name: config, configMap: {name: block-ipam}}
         - {name: plugins, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}

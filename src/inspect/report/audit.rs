@@ -9,6 +9,8 @@ use super::Facts;
 use super::usage::{BlockState, BlockUsage, LeaseState, LeaseView};
 use crate::address::{AddressSet, Span};
 use crate::allocate::blocks_in;
+use crate::config::Source;
+use crate::store::RouteNote;
 
 /// Gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, VariantArray)]
@@ -23,6 +25,8 @@ pub enum Kind {
     Damaged,
     Missing,
     Ledger,
+    Unrouted,
+    StaleRoutes,
     SetAside,
     Dead,
     Outside,
@@ -47,6 +51,12 @@ impl Kind {
             }
             Kind::Ledger => {
                 "see the detail; `block-ipam gc --nodes` frees the claims of nodes that are gone"
+            }
+            Kind::Unrouted => {
+                "give every node the same pools; if they have them, the log of `block-ipam agent` or `routes --watch` has the cause"
+            }
+            Kind::StaleRoutes => {
+                "start `block-ipam agent` or `routes --watch`, or see its log; if another program now routes the blocks, delete the file"
             }
             Kind::SetAside => {
                 "run `block-ipam gc` as root on the host; if they stay, and you are sure that nothing uses them, run `block-ipam release --force --ip RANGE`"
@@ -88,6 +98,7 @@ impl Facts<'_> {
         let mut found = Findings::default();
         self.audit_files(&mut found);
         self.audit_ledger(&mut found);
+        self.audit_routes(&mut found);
         self.audit_leases(leases, &mut found);
         self.audit_host(leases, &mut found);
         audit_overlap(blocks, &mut found);
@@ -117,6 +128,9 @@ impl Facts<'_> {
         let source = self.network.source.describe();
         if let Some(hazard) = source.hazard {
             found.add(Kind::Configuration, "ledger", hazard);
+        }
+        for (name, why) in &self.layout.left_out {
+            found.add(Kind::Configuration, name, format_args!("not used: {why}"));
         }
         if let Some(refusal) = &self.refusal {
             found.add(Kind::Ledger, source.ledger.unwrap_or_default(), refusal);
@@ -150,6 +164,31 @@ impl Facts<'_> {
                 );
                 found.add(Kind::Unclaimed, block.id.cidr, detail);
             }
+        }
+    }
+
+    fn audit_routes(&self, found: &mut Findings) {
+        let store = &self.network.state.store;
+        let is_watched = matches!(self.network.config.source, Source::Kubernetes { .. });
+        let Some(note) = store.route_note().filter(|_| is_watched) else {
+            return;
+        };
+        if note.is_stale(self.snapshot.now) {
+            let detail = format_args!(
+                "{:?} says that they have not been compared with the claims for over {} s",
+                store.route_note_path(),
+                RouteNote::CURRENT_FOR.as_secs()
+            );
+            return found.add(Kind::StaleRoutes, "routes", detail);
+        }
+        for block in note.unrouted {
+            let why = if self.layout.pools().any(|pool| pool.has(block)) {
+                "no route to that node could be added"
+            } else {
+                "it is in none of this node's pools, so it gets no route"
+            };
+            let detail = format_args!("another node has claimed it, but {why}");
+            found.add(Kind::Unrouted, block, detail);
         }
     }
 

@@ -113,6 +113,11 @@ impl Report {
     pub fn take(network: &Network, depth: Depth) -> Result<Report, Error> {
         let name = network.name();
         let mut warnings = Vec::new();
+        if !network.config.is_known {
+            warnings.push(format!(
+                "the pools of network {name} are unknown until its next ADD, or with --config"
+            ));
+        }
         // The files come first: a block in them was claimed before the ledger is asked.
         let snapshot = Snapshot::take(network)?;
         let (resolved, answer) = match resolve(network, &snapshot) {

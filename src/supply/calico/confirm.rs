@@ -51,6 +51,7 @@ impl Calico<'_> {
             claim: block.claim(owner, &marked),
             confirmed: is_sound && block.node_gone_for(owner).is_none(),
             origin: Origin::Node,
+            heir: None,
             share: Some(Share {
                 marked,
                 free: self.free_in(block)?,

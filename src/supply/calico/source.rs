@@ -37,6 +37,7 @@ impl Supply for Source<'_> {
     fn policy(&self) -> Policy {
         Policy {
             claims_in_cluster: true,
+            pools_in_cluster: true,
             shares_blocks: true,
             ..Policy::default()
         }

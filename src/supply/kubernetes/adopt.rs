@@ -14,7 +14,7 @@ use crate::kube::Node;
 use crate::supply::{self, Network};
 
 /// For the two lists, and then for each podCIDR.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What was done about one podCIDR.
 #[derive(Serialize)]
@@ -36,9 +36,9 @@ pub fn adopt(network: &Network, dry_run: bool) -> supply::Result<Option<Vec<Adop
         return Ok(None);
     };
     let space = address_space.as_deref().unwrap_or_default();
-    let ledger = Kubernetes::new(api, network.name(), space, &network.node);
-    let layout = network.source.layout(None)?;
+    let ledger = Kubernetes::new(api, network.config, space, &network.node);
     api.allow(PATIENCE);
+    let layout = network.current_layout()?;
     let claims = ledger.select(&[], Freshness::Latest)?.items;
     let nodes = Node::list(api).map_err(|error| {
         claims::forbidden_unless(error, "`adopt` needs an administrator's kubeconfig")
@@ -109,14 +109,24 @@ impl Kubernetes<'_> {
 
     /// Claims `block` for `node`. False if another claim came first.
     fn claim_for(&self, node: &Node, block: IpNet) -> Result<bool> {
-        let spec = Spec {
+        self.give(&BlockClaim::new(
+            self.spec_for(node, block),
+            Origin::Offered,
+        ))
+    }
+
+    pub(super) fn spec_for(&self, node: &Node, block: IpNet) -> Spec {
+        Spec {
             node: node.metadata.name.clone(),
             machine_id: node.machine_id().to_owned(),
             addresses: node.next_hops(),
             ..self.spec(block)
-        };
-        let claim = BlockClaim::new(spec, Origin::Offered);
-        let Some(created) = claims::create(self.api, &claim)? else {
+        }
+    }
+
+    /// Makes a claim for another node. False if another claim came first.
+    pub(super) fn give(&self, claim: &BlockClaim) -> Result<bool> {
+        let Some(created) = claims::create(self.api, claim)? else {
             return Ok(false);
         };
         if let Verdict::Overlaps(_) = self.verify(&created, &[])? {

@@ -1,5 +1,6 @@
 //! The `BlockClaim` resource, and the requests made about it.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use kube::core::WatchEvent;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
+use super::mirror::Resource;
 use crate::address::{Address, AddressSet, Family, Span};
 use crate::allocate::{ClaimRef, Origin};
 use crate::kube::{Api, ApiError, List, Meta};
@@ -30,7 +32,7 @@ pub struct BlockClaim {
     pub status: Status,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Spec {
     pub network: String,
@@ -55,7 +57,33 @@ pub struct Status {
     pub used: Option<u32>,
 }
 
+impl Resource for BlockClaim {
+    const KIND: &str = "BlockClaim";
+    const COLLECTION: &str = CLAIMS;
+
+    fn metadata(&self) -> &Meta {
+        &self.metadata
+    }
+
+    /// Annotations would double its size. That of an inherited claim decides its `origin`.
+    fn trimmed(mut self) -> BlockClaim {
+        if !self.is_inherited() {
+            self.metadata.annotations = BTreeMap::new();
+        }
+        self
+    }
+
+    fn is_news_after(&self, old: &BlockClaim) -> bool {
+        self.spec != old.spec || self.metadata.labels != old.metadata.labels
+    }
+}
+
 impl BlockClaim {
+    /// Those of every network and address space.
+    pub fn list(api: &Api) -> Result<Vec<BlockClaim>> {
+        api.all(CLAIMS).map_err(explain)
+    }
+
     pub(super) fn new(spec: Spec, origin: Origin) -> BlockClaim {
         let mut claim = BlockClaim {
             api_version: "block-ipam.io/v1".into(),
@@ -76,13 +104,14 @@ impl BlockClaim {
             Some("offered") => Origin::Offered,
             Some("adopted") => Origin::Adopted,
             Some("confined") => Origin::Confined,
+            _ if self.is_inherited() => Origin::Inherited,
             _ => Origin::Node,
         }
     }
 
     pub(super) fn set_origin(&mut self, origin: Origin) {
         let word = match origin {
-            Origin::Node => return,
+            Origin::Node | Origin::Inherited => return,
             Origin::Confined => "confined",
             Origin::Offered => "offered",
             Origin::Adopted => "adopted",

@@ -39,6 +39,7 @@ impl Kubernetes<'_> {
                 claim: granted(claim),
                 confirmed: self.is_confirmed(claim)?,
                 origin: claim.origin(),
+                heir: claim.heir(),
                 share: None,
             })
         };

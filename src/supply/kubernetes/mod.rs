@@ -8,13 +8,15 @@ mod adopt;
 mod claiming;
 mod claims;
 mod confirm;
-mod follow;
 mod holders;
+mod mirror;
 mod orphans;
+mod pools;
 mod requests;
 mod search;
 mod source;
 mod sticky;
+mod whereabouts;
 mod workloads;
 mod yielding;
 
@@ -26,16 +28,19 @@ use ipnet::IpNet;
 
 pub use adopt::{Adoption, adopt};
 pub use claims::{BlockClaim, Spec};
-pub use follow::{Change, all_claims, follow};
+pub use mirror::Mirror;
 pub use orphans::release_node;
+pub use pools::{PoolResource, pools_of};
 pub use requests::AddressRequest;
 pub(super) use source::Source;
 pub use sticky::{Hold, StickyRequest};
+pub use whereabouts::{TakenOver, take_over};
 pub use workloads::workload_of;
 
 use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Outcome};
 use crate::address::AddressSet;
 use crate::allocate::{Block, BlockRequest, Claim, Origin, OwnClaim};
+use crate::config::{AddressPool, Config, Whereabouts};
 use crate::host;
 use crate::kube::{Api, ApiError, List, Node};
 use claims::{CLAIMS, Freshness, region};
@@ -50,6 +55,9 @@ pub struct Kubernetes<'a> {
     machine_id: String,
     /// Whether the network's workloads keep their addresses.
     is_sticky: bool,
+    has_address_pools: bool,
+    /// Present if whereabouts may have given out addresses of the network.
+    whereabouts: Option<&'a Whereabouts>,
     /// Empty if the cluster has no such Node.
     own_node: OnceCell<Node>,
     /// The UIDs in the node's block files, which stay its own when its machine ID changes.
@@ -65,14 +73,16 @@ enum Verdict {
 }
 
 impl<'a> Kubernetes<'a> {
-    fn new(api: &'a Api, network: &'a str, address_space: &'a str, node: &'a str) -> Self {
+    fn new(api: &'a Api, config: &'a Config, address_space: &'a str, node: &'a str) -> Self {
         Kubernetes {
             api,
-            network,
+            network: &config.locator.name,
             address_space,
             node,
             machine_id: host::machine_id(),
-            is_sticky: false,
+            is_sticky: config.sticky,
+            has_address_pools: false,
+            whereabouts: config.whereabouts(),
             own_node: OnceCell::new(),
             known: RefCell::default(),
         }
@@ -120,7 +130,7 @@ impl<'a> Kubernetes<'a> {
             && (claim.spec.machine_id == self.machine_id
                 || self.is_known(claim)
                 || claim.is_sticky() && !claim.names_its_holder()
-                || claim.origin() == Origin::Offered && claim.spec.machine_id.is_empty())
+                || claim.origin().is_a_gift() && claim.spec.machine_id.is_empty())
     }
 
     /// A claim's spec for this node, without the node's addresses.
@@ -157,6 +167,7 @@ impl<'a> Kubernetes<'a> {
         if claim.origin() == Origin::Offered {
             claim.set_origin(Origin::Adopted);
         }
+        claim.forget_heir();
         claim.set_mark(None);
         claims::update(self.api, &claim)
     }
@@ -188,6 +199,13 @@ impl Ledger for Kubernetes<'_> {
         Some(self)
     }
 
+    fn address_pools(&self) -> LedgerResult<Vec<AddressPool>> {
+        if !self.has_address_pools {
+            return Ok(Vec::new());
+        }
+        Ok(pools_of(self.network, &PoolResource::list(self.api)?))
+    }
+
     fn pod_cidrs(&self) -> LedgerResult<Vec<IpNet>> {
         Ok(self.own_node()?.pod_cidrs())
     }
@@ -206,6 +224,7 @@ impl Ledger for Kubernetes<'_> {
         _: &Applicant,
         origin: Origin,
     ) -> LedgerResult<Outcome> {
+        self.wait_for_take_over(&request.pool)?;
         Ok(match request.containing {
             _ if !request.may_add_block => {
                 Outcome::Denied("the node has reached maxBlocksPerNode".into())

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::claims::{self, BlockClaim, Freshness};
+use super::claims::{self, BlockClaim};
 use super::{Result, workloads};
 use crate::address::Span;
 use crate::allocate::Origin;
@@ -98,7 +98,7 @@ pub fn audit(
 
 /// Covers every network, since one that no configuration names any more has claims too.
 pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
-    let claims = claims::list(api, &[], Freshness::Latest)?.items;
+    let claims = BlockClaim::list(api)?;
     let machines = Machines::read(api).map_err(for_administrators)?;
     let mut sweep = Sweep {
         api,
@@ -142,7 +142,7 @@ pub fn release_node(api: &Api, node: &str, force: bool, dry_run: bool) -> Result
         collected: Vec::new(),
     };
     for lost in 0.. {
-        let mut claims = claims::list(api, &[], Freshness::Latest)?.items;
+        let mut claims = BlockClaim::list(api)?;
         claims.retain(|claim| claim.nodes().contains(&node));
         let expected = sweep.collected.len() + claims.len();
         for claim in claims {

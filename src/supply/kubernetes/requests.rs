@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
 use super::claims::explain_for;
+use super::mirror::Resource;
 use super::{Kubernetes, Result};
 use crate::address::Span;
 use crate::host;
 use crate::kube::{Api, ApiError, Meta};
 
-pub(super) const REQUESTS: &str = "/apis/block-ipam.io/v1/addressrequests";
+const REQUESTS: &str = "/apis/block-ipam.io/v1/addressrequests";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,11 +37,20 @@ struct Spec {
     expires: String,
 }
 
+impl Resource for AddressRequest {
+    const KIND: &str = "AddressRequest";
+    const COLLECTION: &str = REQUESTS;
+
+    fn metadata(&self) -> &Meta {
+        &self.metadata
+    }
+}
+
 impl AddressRequest {
     /// Two rounds of the `gc` timer.
     pub const LIFETIME: Duration = Duration::from_secs(600);
 
-    fn has_expired(&self) -> bool {
+    pub fn has_expired(&self) -> bool {
         host::time_since(&self.spec.expires).is_none_or(|since| !since.is_zero())
     }
 }
@@ -129,5 +139,5 @@ fn list(api: &Api) -> Result<Vec<AddressRequest>> {
 }
 
 fn explain(error: ApiError) -> ApiError {
-    explain_for("AddressRequest", error)
+    explain_for(AddressRequest::KIND, error)
 }

@@ -2,39 +2,41 @@ use std::rc::Rc;
 
 use super::Kubernetes;
 use crate::allocate::{Block, BlockRequest, Claim, Grow, Ownership, Policy, Supply};
-use crate::config::{Access, Config, ConfigError, Layout, Openness, Pools};
+use crate::config::{Access, Config, ConfigError, Layout, Openness, SharedPools};
 use crate::kube::Api;
 use crate::supply::{BlockSource, ClusterCache, Description, Ledger};
 
 pub struct Source<'a> {
-    network: &'a str,
+    config: &'a Config,
     node: String,
-    layout: Rc<Layout>,
+    /// `None` if the pools are `AddressPool`s.
+    written: Option<Rc<Layout>>,
     access: &'a Access,
     address_space: Option<&'a str>,
     header_name: String,
-    is_strict: bool,
-    is_sticky: bool,
 }
 
 impl<'a> Source<'a> {
     pub fn new(
         config: &'a Config,
         node: &str,
-        pools: &Pools,
+        pools: &SharedPools,
         access: &'a Access,
         address_space: Option<&'a str>,
     ) -> Result<Source<'a>, ConfigError> {
+        let written = match pools {
+            SharedPools::Written(pools) => Some(Layout::of_pools(pools, &config.rules)?),
+            SharedPools::Whereabouts(it) => Some(Layout::one_from_each(&it.ranges, &config.rules)?),
+            SharedPools::Resources => None,
+        };
         Ok(Source {
-            network: &config.locator.name,
             node: node.to_owned(),
-            layout: Layout::of_pools(pools, &config.rules)?.into(),
+            written: written.map(Rc::new),
             header_name: match address_space {
                 Some(space) => format!("kubernetes/{space}"),
                 None => "kubernetes".to_owned(),
             },
-            is_strict: config.rules.strict_affinity,
-            is_sticky: config.sticky,
+            config,
             access,
             address_space,
         })
@@ -50,7 +52,8 @@ impl Supply for Source<'_> {
         Policy {
             claims_in_cluster: true,
             pools_in_turn: true,
-            shrinks_claims: !self.is_strict,
+            pools_in_cluster: self.written.is_none(),
+            shrinks_claims: !self.config.rules.strict_affinity,
             ..Policy::default()
         }
     }
@@ -73,15 +76,22 @@ impl BlockSource for Source<'_> {
         Description {
             ledger: Some("kubernetes"),
             address_space: self.address_space,
+            pools_from: self
+                .written
+                .is_none()
+                .then_some("the cluster's AddressPools"),
             ..Description::default()
         }
     }
 
     fn layout(&self, cache: Option<&ClusterCache>) -> Result<Rc<Layout>, ConfigError> {
         let Some(cache) = cache.filter(|_| self.selects_nodes()) else {
-            return Ok(self.layout.clone());
+            return Ok(self.written.clone().unwrap_or_default());
         };
-        let mut layout = Layout::clone(&self.layout);
+        let mut layout = match &self.written {
+            Some(layout) => Layout::clone(layout),
+            None => Layout::of_resources(&cache.address_pools, &self.config.rules)?,
+        };
         for options in layout.sets.iter_mut().flatten().map(|it| &mut it.options) {
             let selector = options.node_selector.as_ref();
             if selector.is_some_and(|it| !it.matches(&cache.node_labels)) && !options.is_closed() {
@@ -92,17 +102,18 @@ impl BlockSource for Source<'_> {
     }
 
     fn selects_nodes(&self) -> bool {
-        (self.layout.pools()).any(|pool| pool.options.node_selector.is_some())
+        let selects = |it: &Rc<Layout>| it.pools().any(|it| it.options.node_selector.is_some());
+        self.written.as_ref().is_none_or(selects)
     }
 
-    /// A cache that was made without the labels must not pass for a Node that has none.
+    /// A cache that was made without the labels or pools must not pass for one that found none.
     fn records_name(&self) -> String {
-        let labels = if self.selects_nodes() {
-            " and labels"
-        } else {
-            ""
+        let also = match &self.written {
+            None => " and pools",
+            Some(_) if self.selects_nodes() => " and labels",
+            Some(_) => "",
         };
-        format!("{}{labels}", self.header_name)
+        format!("{}{also}", self.header_name)
     }
 
     fn access(&self) -> Option<&Access> {
@@ -112,8 +123,8 @@ impl BlockSource for Source<'_> {
     fn ledger<'a>(&'a self, api: &'a Api) -> Option<Box<dyn Ledger + 'a>> {
         let space = self.address_space.unwrap_or_default();
         Some(Box::new(Kubernetes {
-            is_sticky: self.is_sticky,
-            ..Kubernetes::new(api, self.network, space, &self.node)
+            has_address_pools: self.written.is_none(),
+            ..Kubernetes::new(api, self.config, space, &self.node)
         }))
     }
 }

@@ -123,6 +123,7 @@ impl Kubernetes<'_> {
     }
 
     fn free_address(&self, request: &BlockRequest) -> Result<std::result::Result<IpNet, Outcome>> {
+        self.wait_for_take_over(&request.pool)?;
         if let Some(address) = request.containing {
             let claims = self.in_region(region(address), Freshness::Latest)?.items;
             return Ok(match claims.iter().find(|claim| claim.overlaps(address)) {

@@ -13,12 +13,6 @@ impl Kubernetes<'_> {
         Ok(self.select(&[], Freshness::Any)?.items)
     }
 
-    pub fn own_block_claims(&self) -> Result<Vec<BlockClaim>> {
-        Ok(self
-            .select(&[("node", self.node)], Freshness::Latest)?
-            .items)
-    }
-
     /// What `claims` cover of the address space.
     pub fn covered_by(&self, claims: &[&BlockClaim]) -> AddressSet {
         let ours = (claims.iter()).filter(|it| it.spec.address_space == self.address_space);
@@ -61,10 +55,12 @@ impl Kubernetes<'_> {
         }
     }
 
-    /// Writes `status.used`, and gives the claim at its new version. `None` if it has changed since
-    /// it was `listed`.
-    pub fn publish_use(&self, listed: &BlockClaim, used: u32) -> Result<Option<Claim>> {
-        let mut claim = listed.clone();
+    /// Writes `status.used`, and gives the claim at its new version. `None` if it has changed or gone.
+    pub fn publish_use(&self, own: &Claim, used: u32) -> Result<Option<Claim>> {
+        let claim = self.get(own.cidr, Freshness::Any)?;
+        let Some(mut claim) = claim.filter(|it| it.metadata.uid == own.reference.uid) else {
+            return Ok(None);
+        };
         claim.status.used = Some(used);
         Ok(claims::update(self.api, &claim)?.as_ref().map(granted))
     }

@@ -60,7 +60,8 @@ pub fn assess(
 
     let has_switched =
         (records.last_look.iter()).any(|it| it.source == network.supply.header_name());
-    for own in listed.iter().filter(|own| own.origin != Origin::Node) {
+    let is_of_pod_cidr = |own: &&OwnClaim| !matches!(own.origin, Origin::Node | Origin::Inherited);
+    for own in listed.iter().filter(is_of_pod_cidr) {
         let span = Span::from(own.claim.cidr);
         let is_old_bridge = |subnet: &&IpNet| {
             let mut pools = network.layout.pools().map(|pool| pool.cidr);

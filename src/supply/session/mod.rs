@@ -147,10 +147,10 @@ impl<'a> ClusterSession<'a> {
         self.refresh_trusting(Files::Unchecked)
     }
 
-    /// Where Calico decides, calico-ipam would see a new pool or a lifted reservation at once. So a
+    /// Where the cluster has the pools, a new one or a lifted reservation should count at once. So a
     /// call is not refused on the word of the cache alone. True if it should now try again.
     pub fn refresh_before_refusing(&mut self) -> bool {
-        let is_due = self.network.source.policy().shares_blocks
+        let is_due = self.network.source.policy().pools_in_cluster
             && !self.has_renewed
             && !matches!(self.stage, Stage::Offline);
         is_due && self.refresh_now(PATIENTLY).is_ok()

@@ -2,9 +2,7 @@
 
 use super::{ClusterSession, from_pod_cidr, shares};
 use crate::address::AddressSet;
-use crate::allocate::{
-    Action, Claim, ClaimState, History, Origin, OwnClaim, ResolvedNetwork, reconcile,
-};
+use crate::allocate::{Action, Claim, ClaimState, History, OwnClaim, ResolvedNetwork, reconcile};
 use crate::host;
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope};
@@ -93,7 +91,7 @@ impl ClusterSession<'_> {
             .state
             .transact(Scope::Room, Mode::Write, |records| {
                 let mut resolved = network.resolve(Some(&cache), now)?;
-                let used = listed.iter().filter(|own| own.origin != Origin::Offered);
+                let used = listed.iter().filter(|own| !own.origin.is_a_gift());
                 records.heal_knowing(&resolved, &used.map(|own| own.claim.cidr).collect())?;
                 cache.from_pod_cidr =
                     from_pod_cidr::assess(records, &resolved, &listed, &pod_cidrs)?;
@@ -160,6 +158,11 @@ fn reconcile_files(
             }
             Action::Confirm(cidr) => confirm.push(cidr),
             Action::Return(claim) => errands.give_back.push(claim),
+        }
+    }
+    for own in listed {
+        if let Some((attachment, pod)) = &own.heir {
+            records.inherit(network, own.claim.cidr.addr().into(), attachment, pod)?;
         }
     }
     // An adopted block must not look empty, and go back, while host-local has leases in it.

@@ -71,16 +71,12 @@ impl ClusterSession<'_> {
         }
         // So that those who still wait can tell that the pool is full.
         if !unmet(&claimed).is_empty() {
-            let current = match self.kubernetes() {
-                Some(ledger) => ledger.own_block_claims()?,
-                None => Vec::new(),
-            };
-            self.publish_use(&Vec::from_iter(&current), patience)?;
+            self.publish_use(claims, patience)?;
         }
         Ok(yielded)
     }
 
-    /// Brings `status.used` up to date on those of `claims` that are this node's.
+    /// Writes `status.used` on each claim of this node's, unless `claims` show that it is right.
     pub fn publish_use(&mut self, claims: &[&BlockClaim], patience: Duration) -> Result<()> {
         let tx = self.network.state.begin(Scope::Room, Mode::DryRun)?;
         let blocks = tx.blocks().to_vec();
@@ -88,16 +84,16 @@ impl ClusterSession<'_> {
         for claim in own {
             let block = blocks.iter().find(|block| claim.backs(block));
             let listed = (claims.iter()).find(|it| it.metadata.uid == claim.reference.uid);
-            let (Some(block), Some(listed)) = (block, listed) else {
+            let Some(used) = block.map(|block| block.held().size() as u32) else {
                 continue;
             };
-            let used = block.held().size() as u32;
-            if listed.status.used == Some(used) || listed.is_sticky() {
+            let is_sticky = !claim.per_lease.is_empty();
+            if is_sticky || listed.is_some_and(|it| it.status.used == Some(used)) {
                 continue;
             }
             // Any write changes the version, by which the claim is checked and given back.
             self.lock(patience)?;
-            let written = self.kubernetes().map(|it| it.publish_use(listed, used));
+            let written = self.kubernetes().map(|it| it.publish_use(&claim, used));
             if let Some(written) = written.transpose()?.flatten() {
                 self.amend_cache(|cache, _| {
                     let is_it = |it: &&mut Claim| it.reference.uid == written.reference.uid;

@@ -1,0 +1,96 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use super::changes::Changed;
+use super::configs::Configs;
+use super::output::{Output, complain, hold_back_repeats};
+use super::routes::{tell, watched};
+use super::{Result, Status};
+use crate::agent::{Agent, MetricsServer};
+use crate::inspect::metrics::exposition;
+use crate::inspect::report::Depth;
+use crate::network;
+use crate::store::Mode;
+
+/// Keep running, and do what routes --watch, gc and metrics do
+///
+/// It also gives this node's idle addresses to nodes that ask for them, at once. It finds networks
+/// as they come and go. Pods start without it, and the routes stay when it ends. Run it as root in
+/// the host's namespaces.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  block-ipam agent
+  block-ipam agent --metrics-address 0.0.0.0:9177
+  block-ipam agent --no-routes")]
+pub struct Args {
+    /// Serve /metrics over HTTP here, such as 127.0.0.1:9177 or [::]:9177
+    #[arg(long, value_name = "IP:PORT")]
+    metrics_address: Option<SocketAddr>,
+
+    /// Leave routing to another program
+    #[arg(long)]
+    no_routes: bool,
+
+    /// How often to do what gc does
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_interval)]
+    gc_interval: Duration,
+
+    #[command(flatten)]
+    configs: Configs,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+fn parse_interval(word: &str) -> std::result::Result<Duration, String> {
+    match humantime::parse_duration(word) {
+        Ok(time) if time < Duration::from_secs(1) => Err("must be at least 1s".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+/// Each duty has a thread, so that one that waits holds up no other.
+pub fn run(args: Args) -> Result<Status> {
+    hold_back_repeats();
+    let args = Arc::new(args);
+    if let Some(address) = args.metrics_address {
+        let server = MetricsServer::bind(address)
+            .map_err(|error| format!("cannot listen on {address}: {error}"))?;
+        complain(format_args!("serving http://{}/metrics", server.address()?));
+        let args = args.clone();
+        thread::Builder::new().spawn(move || server.serve(move || metrics(&args)))?;
+    }
+    let for_gc = args.clone();
+    thread::Builder::new().spawn(move || {
+        loop {
+            collect(&for_gc).unwrap_or_else(complain);
+            thread::sleep(for_gc.gc_interval);
+        }
+    })?;
+    let mut agent = Agent::new(!args.no_routes);
+    loop {
+        for event in agent.pass(&mut watched(&args.configs.networks_if_any()))? {
+            tell(&args.output, event)?;
+        }
+        agent.wait();
+    }
+}
+
+fn metrics(args: &Args) -> String {
+    let reports = args.configs.networks_if_any().reports(Depth::Node);
+    exposition(&reports.items, reports.failures)
+}
+
+fn collect(args: &Args) -> Result<()> {
+    let mut done = args.configs.networks_if_any().visit(|network| {
+        let changes = network::gc(network, Mode::Write)?;
+        Ok(Changed::new(network, false, changes))
+    });
+    done.items.retain(|it| !it.changes.is_empty());
+    if done.items.is_empty() {
+        return Ok(());
+    }
+    args.output.networks(&done.items, Changed::write)
+}

@@ -1,0 +1,135 @@
+//! The configuration of whereabouts, as a network with the kubernetes ledger.
+
+mod flat_file;
+mod ranges;
+
+use xxhash_rust::xxh64::xxh64;
+
+pub use flat_file::{FlatFile, ReadFile};
+pub use ranges::{exclusions, parse_sloppy};
+
+use super::access::Access;
+use super::error::Result;
+use super::extras::{Dns, Grant};
+use super::field::Field;
+use super::source::{Implied, Pools, Reader, SharedPools, Source, read_address_space};
+use crate::address::Family;
+
+const KUBELETS_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+
+/// Its keys that we have no key of the same name for.
+pub const KEYS: [&str; 13] = [
+    "range",
+    "range_start",
+    "range_end",
+    "ipRanges",
+    "addresses",
+    "dns",
+    "network_name",
+    "enable_overlapping_ranges",
+    "node_slice_size",
+    "configuration_path",
+    "datastore",
+    "kubernetes",
+    // Its installer writes this into every flat file, so a warning would be noise.
+    "reconciler_cron_expression",
+];
+
+/// Those that concern only its own workings.
+pub const UNUSED_KEYS: [&str; 6] = [
+    "log_file",
+    "log_level",
+    "leader_lease_duration",
+    "leader_renew_deadline",
+    "leader_retry_period",
+    "sleep_for_race",
+];
+
+#[derive(Clone)]
+pub struct Whereabouts {
+    /// An attachment gets an address from each.
+    pub ranges: Pools,
+    /// With which the names of its `IPPool`s start; empty if there is none.
+    pub network_name: String,
+    /// Whether it has an `IPPool` for each node.
+    pub is_sliced: bool,
+    /// Given to every attachment.
+    pub addresses: Vec<Grant>,
+    pub dns: Dns,
+}
+
+impl Reader<'_, '_> {
+    pub(super) fn whereabouts(&mut self) -> Result<(Source, Implied)> {
+        let ipam = self.ipam;
+        self.refuse_other_datastores()?;
+        self.warn_of(&UNUSED_KEYS, "in block-ipam");
+        let ours = [
+            "pools",
+            "subnet",
+            "ranges",
+            "ledger",
+            "rangeStart",
+            "rangeEnd",
+        ];
+        self.warn_of(&ours, "under the name whereabouts");
+        if ipam.optional("enable_overlapping_ranges", Field::boolean)? == Some(false) {
+            let instead = "in block-ipam, which lets networks have the same address only if their \
+                           \"network_name\" differs";
+            self.warn_of(&["enable_overlapping_ranges"], instead);
+        }
+        let network_name = ipam.optional("network_name", Field::short_text)?;
+        let addresses = ranges::static_addresses(ipam)?;
+        let whereabouts = Whereabouts {
+            ranges: ranges::read(ipam, &addresses, self.leniency)?,
+            network_name: network_name.unwrap_or_default().to_owned(),
+            is_sliced: ipam.get("node_slice_size").is_some(),
+            dns: ipam.optional("dns", Dns::read)?.unwrap_or_default(),
+            addresses,
+        };
+        let cidrs = (whereabouts.ranges.iter().map(|(cidr, _)| *cidr))
+            .chain(whereabouts.addresses.iter().map(|it| it.address));
+        let of = |family| cidrs.clone().filter(|it| Family::of(*it) == family).count();
+        let several_of_a_family = Family::BOTH.into_iter().any(|family| of(family) > 1);
+
+        let (access, space) = (self.whereabouts_access()?, address_space(ipam)?);
+        let pools = SharedPools::Whereabouts(whereabouts);
+        let (source, mut implied) = self.kubernetes(pools, Some(access), space)?;
+        implied.several_of_a_family = several_of_a_family;
+        Ok((source, implied))
+    }
+
+    fn refuse_other_datastores(&self) -> Result<()> {
+        if let Some(datastore) = self.ipam.get("datastore")
+            && !datastore.text()?.eq_ignore_ascii_case("kubernetes")
+        {
+            return Err(datastore.invalid(
+                "must be \"kubernetes\": the addresses that whereabouts keeps in an etcd of its \
+                 own cannot be seen, and would be given out again",
+            ));
+        }
+        Ok(())
+    }
+
+    fn whereabouts_access(&mut self) -> Result<Access> {
+        let theirs = (self.ipam.get("kubernetes")).and_then(|it| it.get("kubeconfig"));
+        let Some(path) = self.ipam.get("kubeconfig").or(theirs) else {
+            self.leniency.warnings.push(format!(
+                "neither ipam nor a whereabouts.conf has \"kubernetes\": {{\"kubeconfig\": …}}, so \
+                 {KUBELETS_KUBECONFIG} is used"
+            ));
+            return Ok(Access::kubeconfig(KUBELETS_KUBECONFIG.into()));
+        };
+        Ok(Access::kubeconfig(path.short_text()?.into()))
+    }
+}
+
+/// As in whereabouts, networks may have the same addresses if their `network_name` differs.
+fn address_space(ipam: &Field) -> Result<Option<String>> {
+    if let Some(field) = ipam.get("addressSpace") {
+        return read_address_space(&field).map(Some);
+    }
+    ipam.optional("network_name", |field| {
+        let digest = xxh64(field.text()?.as_bytes(), 0);
+        Ok(read_address_space(field).unwrap_or_else(|_| format!("{digest:016x}")))
+    })
+}

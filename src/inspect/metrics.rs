@@ -1,0 +1,219 @@
+//! Reports in Prometheus's text format.
+
+use std::fmt::Display;
+use std::time::SystemTime;
+
+use strum::VariantArray;
+
+use super::report::{BlockState, Kind, LeaseState, PoolUsage, Report, SharedUsage};
+
+type PoolGauge = (&'static str, &'static str, fn(&PoolUsage) -> u128);
+
+const POOL_GAUGES: [PoolGauge; 6] = [
+    (
+        "pool_addresses",
+        "Addresses that the pool can lease.",
+        |pool| pool.total,
+    ),
+    (
+        "pool_used_addresses",
+        "Addresses of the pool that are held on this host.",
+        |pool| pool.used,
+    ),
+    (
+        "pool_available_addresses",
+        "Addresses that this host can lease without claiming a block.",
+        |pool| pool.available,
+    ),
+    (
+        "pool_reserved_addresses",
+        "Network, broadcast and gateway addresses.",
+        |pool| pool.reserved,
+    ),
+    (
+        "pool_excluded_addresses",
+        "Addresses that the configuration excludes.",
+        |pool| pool.excluded,
+    ),
+    (
+        "pool_on_request_addresses",
+        "Addresses that are given only to a pod that asks for one.",
+        |pool| pool.on_request,
+    ),
+];
+
+type SharedGauge = (&'static str, &'static str, fn(SharedUsage) -> Option<u128>);
+
+/// Only for the `calico` ledger.
+const SHARED_GAUGES: [SharedGauge; 5] = [
+    (
+        "pool_marked_addresses",
+        "Addresses that this host has marked in Calico's blocks.",
+        |it| Some(it.marked),
+    ),
+    (
+        "pool_idle_marked_addresses",
+        "Marked addresses that no lease holds, and no other node can have.",
+        |it| Some(it.idle_marked),
+    ),
+    (
+        "pool_borrowed_addresses",
+        "Leases of this host in blocks that are not its own.",
+        |it| Some(it.borrowed),
+    ),
+    (
+        "pool_unallocated_addresses",
+        "Addresses of the pool that no node has marked or allocated.",
+        |it| it.unallocated,
+    ),
+    (
+        "pool_borrowing",
+        "Whether a node may have addresses in other nodes' blocks.",
+        |it| Some(it.borrowing.into()),
+    ),
+];
+
+pub fn exposition(reports: &[Report], failures: usize) -> String {
+    let mut out = Exposition::default();
+    let pools = || {
+        reports
+            .iter()
+            .flat_map(|report| report.pools.iter().map(move |pool| (report, pool)))
+    };
+    for (name, help, value) in POOL_GAUGES {
+        out.gauge(name, help);
+        pools().for_each(|(report, pool)| out.pool_sample(report, pool, value(pool)));
+    }
+    out.gauge(
+        "pool_claimed_addresses",
+        "Addresses of the pool in any node's blocks.",
+    );
+    for (report, pool) in pools().filter(|(report, _)| report.knows_all_claims) {
+        out.pool_sample(report, pool, pool.claimed);
+    }
+    for (name, help, value) in SHARED_GAUGES {
+        out.gauge(name, help);
+        for (report, pool) in pools() {
+            if let Some(value) = pool.shared.and_then(value) {
+                out.pool_sample(report, pool, value);
+            }
+        }
+    }
+    out.gauge("pool_disabled", "Whether the pool is closed to new leases.");
+    pools().for_each(|(report, pool)| out.pool_sample(report, pool, pool.disabled.into()));
+
+    out.gauge("blocks", "Blocks on this host, by state.");
+    let mut here = BlockState::VARIANTS.to_vec();
+    here.retain(|state| *state != BlockState::Claimed);
+    for report in reports {
+        out.tally(
+            report,
+            "state",
+            &here,
+            report
+                .blocks
+                .iter()
+                .filter(|block| block.used.is_some())
+                .map(|block| block.state),
+        );
+    }
+    out.gauge("leases", "Leases on this host, by state.");
+    for report in reports {
+        out.tally(
+            report,
+            "state",
+            LeaseState::VARIANTS,
+            report.leases.iter().map(|lease| lease.state),
+        );
+    }
+    out.gauge("findings", "What block-ipam check would report, by kind.");
+    for report in reports {
+        out.tally(
+            report,
+            "kind",
+            Kind::VARIANTS,
+            report.findings.iter().map(|finding| finding.kind),
+        );
+    }
+    out.gauge(
+        "api_up",
+        "Whether the Kubernetes API answered, for networks that use it.",
+    );
+    for report in reports {
+        if let Some(up) = report.api_up {
+            out.sample(&[("network", &report.name)], u8::from(up));
+        }
+    }
+    out.gauge(
+        "errors",
+        "Configurations or networks that could not be read.",
+    );
+    out.sample(&[], failures);
+    out.gauge(
+        "last_run_timestamp_seconds",
+        "When these metrics were taken.",
+    );
+    out.sample(
+        &[],
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs(),
+    );
+    out.gauge("build_info", "The release that took these metrics.");
+    out.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+    out.text
+}
+
+#[derive(Default)]
+struct Exposition {
+    text: String,
+    gauge: &'static str,
+}
+
+impl Exposition {
+    /// Starts the gauge that the following samples belong to.
+    fn gauge(&mut self, name: &'static str, help: &str) {
+        self.text += &format!("# HELP block_ipam_{name} {help}\n# TYPE block_ipam_{name} gauge\n");
+        self.gauge = name;
+    }
+
+    /// Label values are network names, addresses and our own words, so none needs escaping.
+    fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        let labels = labels
+            .iter()
+            .map(|(name, value)| format!("{name}=\"{value}\""));
+        let labels = labels.reduce(|all, label| all + "," + &label);
+        let labels = labels
+            .map(|labels| format!("{{{labels}}}"))
+            .unwrap_or_default();
+        self.text += &format!("block_ipam_{}{labels} {value}\n", self.gauge);
+    }
+
+    /// Ranges may share a CIDR, so a pool that is only part of its CIDR goes by its range.
+    fn pool_sample(&mut self, report: &Report, pool: &PoolUsage, value: u128) {
+        let name = if pool.range == pool.cidr.into() {
+            pool.cidr.to_string()
+        } else {
+            pool.range.to_string()
+        };
+        self.sample(&[("network", &report.name), ("pool", &name)], value);
+    }
+
+    /// A sample for every one of `all`, so that a series is 0 rather than absent.
+    fn tally<T: PartialEq + Display>(
+        &mut self,
+        report: &Report,
+        label: &str,
+        all: &[T],
+        seen: impl Iterator<Item = T> + Clone,
+    ) {
+        for value in all {
+            let count = seen.clone().filter(|one| one == value).count();
+            self.sample(
+                &[("network", &report.name), (label, &value.to_string())],
+                count,
+            );
+        }
+    }
+}

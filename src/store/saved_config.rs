@@ -1,0 +1,63 @@
+//! The copy of a network's configuration by which the commands find it.
+//!
+//! It takes no lock: it decides no lease, and whichever call writes last has a current one.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::{Result, Store, private_file};
+use crate::config::is_identifier;
+use crate::host::{Doing, if_exists};
+
+const FILE: &str = ".config.json";
+
+impl Store {
+    /// Writes only if it has changed, and only for a network that has state.
+    pub fn save_config(&self, json: &[u8]) -> Result<()> {
+        let path = self.saved_config_path();
+        if fs::read(&path).is_ok_and(|saved| saved == json) {
+            return Ok(());
+        }
+        let draft = path.with_added_extension("draft");
+        let Some(mut file) = if_exists(private_file().open(&draft)).doing("write", &draft)? else {
+            return Ok(());
+        };
+        // Of calls that come at once, one writes and the others leave it to that one.
+        if file.try_lock().is_err() || !is_still_at(&file, &draft) {
+            return Ok(());
+        }
+        let written = (file.set_len(0)).and_then(|()| file.write_all(json));
+        Ok((written.and_then(|()| fs::rename(&draft, &path))).doing("write", &path)?)
+    }
+
+    pub fn saved_config_path(&self) -> PathBuf {
+        self.nodes.join(FILE)
+    }
+
+    /// The names of the networks that have state of ours in `data_dir`.
+    pub fn networks_in(data_dir: &Path) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        let entries = if_exists(fs::read_dir(data_dir)).doing("list", data_dir)?;
+        for entry in entries.into_iter().flatten() {
+            let entry = entry.doing("list", data_dir)?;
+            if entry.path().join("nodes").is_dir() {
+                names.extend(
+                    entry
+                        .file_name()
+                        .into_string()
+                        .ok()
+                        .filter(|it| is_identifier(it)),
+                );
+            }
+        }
+        names.sort();
+        Ok(names)
+    }
+}
+
+/// Another call may have put the draft in place since it was opened.
+fn is_still_at(file: &fs::File, path: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    matches!((file.metadata(), path.metadata()), (Ok(ours), Ok(there)) if ours.ino() == there.ino())
+}
