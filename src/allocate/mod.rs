@@ -15,6 +15,8 @@ mod reconcile;
 mod recover;
 mod refusal;
 mod resolved;
+#[cfg(test)]
+mod simulation;
 mod sticky;
 mod verdict;
 mod yielding;

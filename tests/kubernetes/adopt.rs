@@ -55,7 +55,8 @@ fn fill(node: &Node) -> (Vec<u8>, String) {
         let reply = node.add(&format!("new{:x}", fastrand::u64(..)));
         if !reply.success() {
             given.sort_unstable();
-            return (given, reply.refused(100));
+            assert!(reply.code() == Some(100) || crate::rig::waits_for_others(&reply));
+            return (given, reply.message());
         }
         given.push(reply.ip().rsplit('.').next().unwrap().parse().unwrap());
     }

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::cluster::eventually;
-use crate::rig::{Space, cidr_of, path_of, shared};
+use crate::rig::{Space, cidr_of, path_of, shared, waits_for_others};
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
@@ -45,7 +45,7 @@ fn a_node_claims_one_block_per_family_and_says_who_it_is() {
         .collect();
     assert_eq!(
         rows[0],
-        ["NAME", "CIDR", "NODE", "NETWORK", "ORPHANED", "AGE"]
+        ["NAME", "CIDR", "NODE", "NETWORK", "USED", "ORPHANED", "AGE"]
     );
     assert_eq!(
         rows[1][1..4],
@@ -78,7 +78,8 @@ fn an_emptied_block_goes_back_and_another_node_gets_it() {
 fn a_full_pool_leaves_an_event_on_the_node() {
     let cluster = shared();
     let space = Space::new(&cluster, "event");
-    space.plant("other", "10.50.0.0/26");
+    let claim = space.plant("other", "10.50.0.0/26");
+    cluster.request("PATCH", &path_of(&claim), &json!({"status": {"used": 61}}));
     let node = space.node("a", json!({"pools": "10.50.0.0/26"}));
     for _ in 0..3 {
         node.add("one").refused(100);
@@ -104,11 +105,7 @@ fn a_requested_address_claims_its_block_unless_another_node_has_it() {
         a.call("ADD", "one").args("IP=10.50.7.70").run().ip(),
         "10.50.7.70"
     );
-    let refusal = b
-        .call("ADD", "two")
-        .args("IP=10.50.7.71")
-        .run()
-        .refused(101);
+    let refusal = b.call("ADD", "two").args("IP=10.50.7.71").run().refused(11);
     assert!(refusal.contains("asked-a"), "{refusal}");
     assert_eq!(space.only_claim()["spec"]["cidr"], "10.50.7.64/26");
 }
@@ -138,7 +135,7 @@ fn networks_share_addresses_only_across_address_spaces() {
     let mut node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
     assert_eq!(node.add("one").ip(), "10.50.0.2");
     node.network.config["name"] = json!("second");
-    node.add("two").refused(100);
+    assert!(waits_for_others(&node.add("two")));
     node.network.config["name"] = json!("third");
     node.network.config["ipam"]["addressSpace"] = json!("vlan2");
     assert_eq!(node.add("three").ip(), "10.50.0.2");

@@ -1,8 +1,6 @@
-//! Many nodes after the same blocks, and calls killed in mid-claim.
+//! Calls that are killed or overtaken in mid-claim.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
-use std::thread;
 
 use serde_json::{Value, json};
 
@@ -10,14 +8,20 @@ use crate::cluster::eventually;
 use crate::rig::{Node, Space, alone, cidr_of, shared};
 
 /// How the plugin talks to the API server.
-const SENDS: &str = "writev,sendto";
+pub const SENDS: &str = "writev,sendto";
+
+/// Whether the node owns the claim, or holds its sticky address.
+pub fn is_of(claim: &Value, node: &Node) -> bool {
+    let holder = &claim["metadata"]["labels"][format!("{}/block-ipam-holder", node.name)];
+    claim["spec"]["node"] == *node.name || holder.is_string()
+}
 
 /// Each claim is a block file of its node, and each block file a claim.
-fn assert_claims_match_files(space: Space, node: &Node) {
+pub fn assert_claims_match_files(space: Space, node: &Node) {
     let ours = space
         .claims()
         .into_iter()
-        .filter(|claim| claim["spec"]["node"] == *node.name);
+        .filter(|claim| is_of(claim, node));
     let claimed = BTreeSet::from_iter(ours.map(|claim| cidr_of(&claim).addr().to_string()));
     let files = node.network.block_files();
     let address = |name: &str| {
@@ -68,7 +72,7 @@ fn a_kill_at_any_step_of_a_claim_loses_no_block() {
 #[test]
 #[ignore = "needs root, strace and kube-apiserver"]
 fn a_claim_is_withdrawn_for_one_that_came_between_its_listing_and_its_creation() {
-    let cluster = shared();
+    let cluster = alone();
     let version = |claim: &Value| {
         claim["metadata"]["resourceVersion"]
             .as_str()?
@@ -100,81 +104,4 @@ fn a_claim_is_withdrawn_for_one_that_came_between_its_listing_and_its_creation()
             node.requests().iter().any(|it| it["verb"] == "delete")
         });
     assert!(in_time);
-}
-
-#[test]
-#[ignore = "needs root, strace and kube-apiserver"]
-fn fifty_nodes_with_mixed_block_sizes_and_kills_never_overlap_and_lose_no_block() {
-    let cluster = alone();
-    let space = Space::new(&cluster, "race");
-    // 125 addresses, where the nodes want 200.
-    let ipam = |index: u32| json!({"pools": "10.50.0.0/25", "blockSize": 29 + index % 4});
-    let mut nodes =
-        Vec::from_iter((0..50).map(|index| space.node(&index.to_string(), ipam(index))));
-
-    let race = |node: &Node, seed: u64| {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (mut leased, mut kills) = (Vec::new(), 0);
-        for pod in (0..4).map(|pod| format!("pod{pod}")) {
-            if random.u8(..3) == 0 {
-                let reply = node.doomed_add(&pod, SENDS, random.u32(4..12)).run();
-                kills += u32::from(!reply.success() && reply.code().is_none());
-            }
-            match node.add(&pod) {
-                reply if reply.success() => leased.extend(reply.ips()),
-                reply => drop(reply.refused(100)),
-            }
-        }
-        (leased, kills)
-    };
-    let results: Vec<(Vec<IpAddr>, u32)> = thread::scope(|scope| {
-        let racers = nodes
-            .iter()
-            .zip(0..)
-            .map(|(node, seed)| scope.spawn(move || race(node, seed)));
-        Vec::from_iter(racers)
-            .into_iter()
-            .map(|racer| racer.join().unwrap())
-            .collect()
-    });
-    assert!(results.iter().map(|(_, kills)| kills).sum::<u32>() > 5);
-    let mut leased = BTreeSet::new();
-    for ip in results.iter().flat_map(|(ips, _)| ips) {
-        assert!(leased.insert(*ip), "{ip} was leased twice");
-    }
-
-    // What a killed call left is adopted or withdrawn by its node's next refresh.
-    for node in &mut nodes {
-        node.pass_seconds(31);
-        node.cli(&["gc"]).ok();
-    }
-    let claims = space.claims();
-    let mut claimed = BTreeSet::new();
-    for block in claims.iter().map(cidr_of) {
-        let addresses = block.subnets(32).unwrap().map(|single| single.addr());
-        addresses.for_each(|ip| assert!(claimed.insert(ip), "{block} overlaps another claim"));
-    }
-    for (node, (ips, _)) in nodes.iter().zip(&results) {
-        assert_claims_match_files(space, node);
-        for ip in ips {
-            let claim = claims
-                .iter()
-                .find(|claim| cidr_of(claim).contains(ip))
-                .unwrap();
-            assert_eq!(claim["spec"]["node"], *node.name);
-        }
-    }
-
-    // Nothing is lost: every address of the pool can still be leased, once.
-    for node in &mut nodes {
-        node.pass_seconds(31);
-        let replies = (0..).map(|pod| node.add(&format!("fill{pod}")));
-        for reply in replies.take_while(|reply| reply.code() != Some(100)) {
-            assert!(
-                leased.insert(reply.ips()[0]),
-                "{reply:?} repeats an address"
-            );
-        }
-    }
-    assert_eq!(leased.len(), 125);
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::rig::{Space, alone, shared};
+use crate::rig::{Space, alone, shared, waits_for_others};
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
@@ -75,8 +75,8 @@ fn the_last_free_block_of_thousands_takes_a_few_requests() {
     let ipam = json!({"pools": "10.50.0.0/15", "blockSize": 26});
     let (lucky, late) = (space.node("a", ipam.clone()), space.node("b", ipam));
     assert_eq!(lucky.add("one").ip(), "10.50.0.2");
-    late.add("one").refused(100);
+    assert!(waits_for_others(&late.add("one")));
     for node in [lucky, late] {
-        assert!(node.requests().len() <= 12, "{:#?}", node.requests());
+        assert!(node.requests().len() <= 13, "{:#?}", node.requests());
     }
 }

@@ -6,7 +6,8 @@ use std::ffi::OsStr;
 use std::fs;
 use std::net::IpAddr;
 use std::ops::Deref;
-use std::process::Command;
+use std::path::PathBuf;
+use std::process::{Child, Command};
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use ipnet::IpNet;
@@ -113,7 +114,7 @@ impl<'a> Space<'a> {
         let ipam = &mut network.config["ipam"];
         ipam["nodeName"] = json!(name);
         ipam["kubeconfig"] = json!(self.cluster.node_user(&name));
-        if ipam.get("pools").is_some() {
+        if ipam.get("pools").is_some() || ipam.get("ledger").is_some() {
             ipam["addressSpace"] = json!(self.name);
         }
         fs::write(network.path("boot-id"), "first").unwrap();
@@ -306,6 +307,11 @@ impl Node<'_> {
         Reply::of(strace.arg(self.network.config_file()))
     }
 
+    /// Starts a command that keeps running.
+    pub fn daemon(&self, args: &[&str]) -> Daemon {
+        Daemon::start(self.command(args), self.network.path("daemon.log"))
+    }
+
     pub fn leases(&self) -> Vec<IpAddr> {
         let shown = self.cli(&["show", "--leases", "--output", "json"]).json();
         let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
@@ -330,5 +336,46 @@ impl Node<'_> {
     pub fn requests(&self) -> Vec<Value> {
         self.cluster
             .requests_by(&format!("system:node:{}", self.name))
+    }
+}
+
+/// It is killed when dropped.
+pub struct Daemon {
+    pub child: Child,
+    log: PathBuf,
+}
+
+impl Daemon {
+    pub fn start(mut command: Command, log: PathBuf) -> Daemon {
+        let file = fs::File::create(&log).unwrap();
+        command.stdout(file.try_clone().unwrap()).stderr(file);
+        let child = command.spawn().unwrap();
+        Daemon { child, log }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// Waits for a line that has `words`, and gives what follows them.
+    #[track_caller]
+    pub fn says(&self, words: &str) -> String {
+        eventually(&format!("the log has {words:?}"), || {
+            Some(
+                self.log()
+                    .split_once(words)?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .to_owned(),
+            )
+        })
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

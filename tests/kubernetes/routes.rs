@@ -1,19 +1,17 @@
 //! `routes`, run in the control plane's network namespace, whose link is 10.99.0.0/24 and fd99::/64.
 
-use std::process::{Child, Stdio};
-
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, eventually};
 use crate::outage::Outage;
-use crate::rig::{CLAIMS, Node, Space, alone, claim_object, path_of};
+use crate::rig::{CLAIMS, Space, alone, claim_object, path_of};
 use crate::support::run;
 
 /// The routing table, cleared of our routes before each test.
-struct Table<'a>(&'a Cluster);
+pub struct Table<'a>(&'a Cluster);
 
 impl Table<'_> {
-    fn cleared(cluster: &Cluster) -> Table<'_> {
+    pub fn cleared(cluster: &Cluster) -> Table<'_> {
         let table = Table(cluster);
         table.ip("-4 route flush proto 177");
         table.ip("-6 route flush proto 177");
@@ -24,7 +22,7 @@ impl Table<'_> {
         run(self.0.on_network("cp", "ip").args(words.split(' ')))
     }
 
-    fn ours(&self) -> Vec<String> {
+    pub fn ours(&self) -> Vec<String> {
         let listed = self.ip("-4 route show proto 177") + &self.ip("-6 route show proto 177");
         let brief = |line: &str| {
             line.split(" dev ")
@@ -38,39 +36,17 @@ impl Table<'_> {
         listed.lines().map(brief).collect()
     }
 
-    fn becomes(&self, expected: &[&str]) {
+    pub fn becomes(&self, expected: &[&str]) {
         eventually(&format!("the routes are {expected:?}"), || {
             (self.ours() == expected).then_some(())
         });
     }
 }
 
-fn plant(space: Space, node: &str, cidr: &str, addresses: &[&str]) -> Value {
+pub fn plant(space: Space, node: &str, cidr: &str, addresses: &[&str]) -> Value {
     let mut claim = claim_object(space.name, node, cidr);
     claim["spec"]["addresses"] = json!(addresses);
     space.cluster.request("POST", CLAIMS, &claim)
-}
-
-struct Watcher(Child);
-
-impl Watcher {
-    fn start(node: &Node) -> Watcher {
-        let mut command = node.command(&["routes", "--watch"]);
-        Watcher(
-            command
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
-    }
-}
-
-impl Drop for Watcher {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 #[test]
@@ -156,7 +132,7 @@ fn the_watcher_follows_claims_and_keeps_routes_through_an_outage_and_its_restart
     let cluster = alone();
     let (space, table) = (Space::new(&cluster, "watch"), Table::cleared(&cluster));
     let node = space.node("a", json!({"pools": "10.56.0.0/16"}));
-    let watcher = Watcher::start(&node);
+    let watcher = node.daemon(&["routes", "--watch"]);
     let first = plant(space, "b", "10.56.0.0/26", &["10.99.0.60"]);
     table.becomes(&["10.56.0.0/26 via 10.99.0.60"]);
     cluster.request(
@@ -178,7 +154,7 @@ fn the_watcher_follows_claims_and_keeps_routes_through_an_outage_and_its_restart
 
     let outage = Outage::begin(&cluster, "stop");
     drop(watcher);
-    let _watcher = Watcher::start(&node);
+    let _watcher = node.daemon(&["routes", "--watch"]);
     assert_eq!(node.cli(&["routes"]).status, Some(1));
     std::thread::sleep(std::time::Duration::from_secs(2));
     assert_eq!(table.ours(), both);

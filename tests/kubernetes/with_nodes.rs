@@ -11,10 +11,10 @@ use crate::outage::Outage;
 use crate::rig::{CLAIMS, alone, cidr_of, claim_object, install_manifests, path_of};
 use crate::support::{EXE, first_release};
 
-const PODS: &str = "/api/v1/namespaces/default/pods";
-const TOOL: &str = "/opt/cni/bin/block-ipam";
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const TOOL: &str = "/opt/cni/bin/block-ipam";
 
-fn conflist(main: &Value, mut ipam: Value) -> Value {
+pub fn conflist(main: &Value, mut ipam: Value) -> Value {
     ipam["type"] = json!("block-ipam");
     ipam["kubeconfig"] = json!("/etc/kubernetes/kubelet.conf");
     ipam["routes"] = json!([{"dst": "0.0.0.0/0"}, {"dst": "::/0"}]);
@@ -23,14 +23,14 @@ fn conflist(main: &Value, mut ipam: Value) -> Value {
     json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [plugin]})
 }
 
-fn install(cluster: &Cluster, main: &Value, ipam: Value) {
+pub fn install(cluster: &Cluster, main: &Value, ipam: Value) {
     for node in ["n1", "n2"] {
         cluster.install(node, &conflist(main, ipam.clone()));
     }
 }
 
 /// Starts pods, each given as `NODE-NAME`, and gives their addresses: IPv4, then IPv6.
-fn start<const N: usize>(cluster: &Cluster, pods: [&str; N]) -> [[IpAddr; 2]; N] {
+pub fn start<const N: usize>(cluster: &Cluster, pods: [&str; N]) -> [[IpAddr; 2]; N] {
     pods.iter()
         .for_each(|pod| cluster.create_pod(&pod[..2], pod));
     pods.map(|pod| {
@@ -40,7 +40,7 @@ fn start<const N: usize>(cluster: &Cluster, pods: [&str; N]) -> [[IpAddr; 2]; N]
     })
 }
 
-fn stop(cluster: &Cluster, pods: &[&str]) {
+pub fn stop(cluster: &Cluster, pods: &[&str]) {
     pods.iter()
         .for_each(|pod| cluster.delete(&format!("{PODS}/{pod}")));
     eventually("the pods are gone", || {
@@ -52,15 +52,17 @@ fn stop(cluster: &Cluster, pods: &[&str]) {
 }
 
 fn assert_reaches(cluster: &Cluster, pod: &str, targets: &[[IpAddr; 2]]) {
-    for target in targets.as_flattened().iter().map(IpAddr::to_string) {
-        let ping = ["kubectl", "exec", pod, "--", "ping", "-c1", "-W2", &target];
-        eventually(&format!("{pod} reaches {target}"), || {
-            feed(&mut cluster.script(&ping), "")
-                .status
-                .success()
-                .then_some(())
-        });
+    for target in targets.as_flattened() {
+        assert_pings(cluster, pod, &target.to_string());
     }
+}
+
+pub fn assert_pings(cluster: &Cluster, pod: &str, target: &str) {
+    let ping = ["kubectl", "exec", pod, "--", "ping", "-c1", "-W2", target];
+    eventually(&format!("{pod} reaches {target}"), || {
+        let output = feed(&mut cluster.script(&ping), "");
+        output.status.success().then_some(())
+    });
 }
 
 fn leases(cluster: &Cluster, node: &str) -> BTreeSet<IpAddr> {

@@ -14,6 +14,10 @@ pub struct Pod {
 }
 
 impl Pod {
+    pub fn path(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", self.namespace, self.name)
+    }
+
     /// Its UID serves as its sandbox's ID.
     pub fn call(&self, node: &Node, verb: &str) -> Call {
         node.here(self.call_bare(node, verb))

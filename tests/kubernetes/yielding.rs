@@ -111,7 +111,7 @@ fn an_address_that_is_freed_in_a_pool_known_to_be_full_is_still_yielded() {
 #[ignore = "needs root and kube-apiserver"]
 fn a_requested_address_is_yielded_if_it_is_idle_and_else_moves_at_its_del() {
     let cluster = shared();
-    let space = Space::new(&cluster, "wanted");
+    let space = Space::new(&cluster, "begged");
     let [a, b] = ["a", "b"].map(|name| space.node(name, json!({"pools": "10.2.0.0/16"})));
     a.ask("db", "10.2.0.9").ok();
     for (pod, address) in [("idle", "10.2.0.10"), ("db", "10.2.0.9")] {
@@ -235,4 +235,14 @@ fn the_first_releases_manifests_serve_as_before_and_each_newer_feature_names_the
     a.cli_as_admin(&["gc", "--nodes"]).ok();
     a.del("first");
     c.cli(&["check"]).ok();
+
+    let pooled = space.node("pooled", json!({"ledger": "kubernetes"}));
+    assert!(pooled.add("one").refused(7).contains(cure));
+    space.make_namespace();
+    let sticky = space.node("sticky", json!({"pools": "10.4.0.0/16", "sticky": true}));
+    sticky.add("ordinary").ok();
+    let refusal = space.member("db-0", &sticky).add(&sticky).refused(7);
+    assert!(refusal.contains(cure), "{refusal}");
+    let agent = a.daemon(&["agent", "--no-routes"]);
+    assert!(agent.says("requests are unseen").contains(cure));
 }

@@ -131,6 +131,10 @@ fn the_debian_package_installs_works_and_leaves_nothing_behind() {
             "lib/systemd/system/block-ipam-routes.service",
             "routes --watch",
         ),
+        (
+            "lib/systemd/system/block-ipam-agent.service",
+            "block-ipam agent",
+        ),
         ("lib/systemd/system/block-ipam-gc.timer", "[Timer]"),
         ("lib/systemd/system/block-ipam-calico.path", "[Path]"),
         (

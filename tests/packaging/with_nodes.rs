@@ -55,18 +55,15 @@ fn the_daemonset_gives_a_cluster_its_network_and_installs_no_invalid_one() {
             .success()
             .then_some(())
     });
-    let logs = [
+    let logs = cluster.kubectl(&[
         "-n",
         "kube-system",
         "logs",
         "daemonset/block-ipam",
         "-c",
-        "gc",
-    ];
-    let collected = eventually("gc has run", || {
-        Some(cluster.kubectl(&logs)).filter(|log| !log.is_empty())
-    });
-    assert!(collected.contains("k8s-pod-network"), "{collected}");
+        "agent",
+    ]);
+    assert!(logs.contains("added 10.73."), "{logs}");
 
     let networks = || NODES.map(|node| cluster.sh(node, &format!("cat {CONFLIST}")));
     let installed = networks();

@@ -97,7 +97,7 @@ start_controllers() {
   # Each controller costs watches and start-up time, so only these run.
   local controllers=nodeipam,nodelifecycle,podgc,garbagecollector,namespace,clusterrole-aggregation
   controllers+=,serviceaccount,serviceaccount-token,root-ca-cert-publisher
-  controllers+=,daemonset,deployment,replicaset,job,cronjob,ttl-after-finished
+  controllers+=,daemonset,deployment,replicaset,statefulset,job,cronjob,ttl-after-finished
 
   if [[ $POD_CIDRS ]]; then ipam=(--allocate-node-cidrs --cluster-cidr "$POD_CIDRS"); fi
   for cidr in ${POD_CIDRS//,/ }; do
