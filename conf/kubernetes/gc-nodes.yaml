@@ -40,35 +40,6 @@ subjects:
     name: block-ipam-gc
     namespace: kube-system
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: block-ipam-gc
-  namespace: kube-system
-data:
-  # This only chooses the ledger: `gc --nodes` covers the claims of every network and pool.
-  cluster.conf: |
-    {
-      "name": "cluster",
-      "ipam": {"type": "block-ipam", "pools": "192.0.2.0/24", "kubeconfig": "/config/kubeconfig"}
-    }
-  kubeconfig: |
-    apiVersion: v1
-    kind: Config
-    current-context: pod
-    contexts:
-      - name: pod
-        context: {cluster: pod, user: pod}
-    clusters:
-      - name: pod
-        cluster:
-          server: https://kubernetes.default.svc
-          certificate-authority: /var/run/secrets/kubernetes.io/serviceaccount/ca.crt
-    users:
-      - name: pod
-        user:
-          tokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
----
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -87,7 +58,6 @@ spec:
           restartPolicy: Never
           # It must run when the pool is full.
           hostNetwork: true
-          dnsPolicy: ClusterFirstWithHostNet
           nodeSelector:
             kubernetes.io/os: linux
           tolerations:
@@ -97,7 +67,7 @@ spec:
             - name: gc
               # Any image will do, since the executable is static.
               image: busybox:1.37
-              command: [/host/block-ipam, gc, --nodes, --config, /config/cluster.conf]
+              command: [/host/block-ipam, gc, --nodes]
               securityContext:
                 runAsNonRoot: true
                 runAsUser: 65534
@@ -107,9 +77,6 @@ spec:
                   drop: [ALL]
               volumeMounts:
                 - {name: executable, mountPath: /host/block-ipam, readOnly: true}
-                - {name: config, mountPath: /config, readOnly: true}
           volumes:
             - name: executable
               hostPath: {path: /opt/cni/bin/block-ipam, type: File}
-            - name: config
-              configMap: {name: block-ipam-gc}

@@ -1,4 +1,4 @@
-# Alerts on the output of `block-ipam metrics`. docs/commands.md describes each metric.
+# Alerts on the output of `block-ipam agent` or `metrics`. docs/commands.md describes each metric.
 groups:
   - name: block-ipam
     rules:
@@ -12,6 +12,56 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} is {{ $value | humanizePercentage }} used on {{ $labels.instance }}.
           description: Run `block-ipam show --leases` there, then add a pool or move pods away.
+
+      # Each node reports its own leases, so this needs the metrics of all of them.
+      - alert: BlockIpamSharedPoolNearlyFull
+        expr: >-
+          sum by (network, pool) (block_ipam_pool_used_addresses and block_ipam_pool_shared == 1)
+          / max by (network, pool) (block_ipam_pool_addresses and block_ipam_pool_disabled == 0)
+          > 0.9
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.pool }} is {{ $value | humanizePercentage }} used in the cluster.
+          description: Add a pool. `kubectl block-ipam show` has each node's part.
+
+      - alert: BlockIpamPoolExhausted
+        expr: sum by (network) (increase(block_ipam_adds_total{outcome="exhausted"}[10m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Pods of network {{ $labels.network }} get no address, because its pools are full.
+          description: Add a pool. The pods' events say who has the addresses.
+
+      - alert: BlockIpamNodeAtBlockLimit
+        expr: increase(block_ipam_adds_total{outcome="block-limit"}[10m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods on {{ $labels.instance }} get no address, because it has reached maxBlocksPerNode.
+          description: Raise the limit, or run fewer pods there.
+
+      # Longer than the window, so that a few retries do not set it off.
+      - alert: BlockIpamAddsRefused
+        expr: increase(block_ipam_adds_total{outcome=~"waiting|unavailable|error"}[5m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: ADDs on {{ $labels.instance }} keep being refused ({{ $labels.outcome }}).
+          description: The events of the pods in ContainerCreating there have the cause.
+
+      - alert: BlockIpamRoutesStale
+        expr: block_ipam_findings{kind=~"stale-routes|unrouted"} > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Some other nodes' pods may be unreachable from {{ $labels.instance }} ({{ $labels.kind }}).
+          description: Run `block-ipam check` there.
 
       # With a cluster's ledger this needs `metrics --cluster` on at least one node. Where nodes
       # borrow, a claimed block is no less use to them.
@@ -60,7 +110,7 @@ groups:
           severity: warning
         annotations:
           summary: Network {{ $labels.network }} on {{ $labels.instance }} has lasting findings ({{ $labels.kind }}).
-          description: Run `block-ipam check` there, and see that block-ipam-gc.timer is active.
+          description: Run `block-ipam check` there, and see that the agent or block-ipam-gc.timer is active.
 
       - alert: BlockIpamApiUnreachable
         expr: block_ipam_api_up == 0

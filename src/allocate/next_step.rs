@@ -307,6 +307,7 @@ impl<'a> Attempt<'a> {
         Refusal::Full {
             figures,
             remedy,
+            at_limit: limited,
             wanted: pools().map(|pool| pool.range).collect(),
         }
     }
@@ -324,13 +325,15 @@ impl<'a> Attempt<'a> {
             not_usable = AddressSet::default();
         }
         let owns_pools = self.network.policy().owns_pools;
-        let mut text = format!(
-            "{} {pool}: {} used of {}, {} reserved",
-            if owns_pools { "range" } else { "pool" },
-            pool.eligible.size() - unheld.size(),
-            pool.eligible.size(),
-            pool.reserved.size()
-        );
+        let (total, used) = (pool.eligible.size(), pool.eligible.size() - unheld.size());
+        let usage = match used {
+            _ if !self.network.policy().claims_in_cluster => format!("{used} used of {total}"),
+            // This node's leases say nothing of how full the pool is.
+            0 => format!("{total} for all nodes"),
+            _ => format!("{total} for all nodes, {used} of them leased here"),
+        };
+        let kind = if owns_pools { "range" } else { "pool" };
+        let mut text = format!("{kind} {pool}: {usage}, {} reserved", pool.reserved.size());
         for (count, what) in [
             (pool.excluded(), "excluded"),
             (pool.on_request.size(), "given only on request"),

@@ -22,6 +22,8 @@ pub enum Refusal {
     Full {
         figures: String,
         remedy: &'static str,
+        /// Whether it is `maxBlocksPerNode` that keeps the node from more.
+        at_limit: bool,
         /// Any of these would have done.
         wanted: AddressSet,
     },
@@ -38,6 +40,22 @@ pub enum Refusal {
     },
     #[error("no IP addresses available while state is damaged: {figures}")]
     Damaged { figures: String },
+}
+
+impl Refusal {
+    /// What to do, if the message itself does not say.
+    pub fn cure(&self) -> Option<String> {
+        Some(match self {
+            Refusal::Full { remedy, .. } => {
+                format!("{remedy}; `block-ipam show --leases` lists the holders")
+            }
+            Refusal::Awaited(refusal) => format!("if this lasts, {}", refusal.cure()?),
+            Refusal::Damaged { .. } => {
+                "run `block-ipam check`, then `block-ipam gc` to repair it".into()
+            }
+            _ => return None,
+        })
+    }
 }
 
 pub(super) fn unavailable(address: Address, why: impl Into<String>) -> Refusal {

@@ -44,6 +44,7 @@ struct Adopted {
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    args.credentials.check()?;
     let networks = args.configs.networks().with(&args.credentials);
     let names = Vec::from_iter(networks.items.iter().map(|it| &*it.config.locator.name));
     let visited = networks.visit(|network| {

@@ -1,8 +1,9 @@
 use serde::Serialize;
 
-use super::configs::{Configs, Credentials};
+use super::configs::{Configs, Credentials, Gathered};
 use super::output::{BAD, GOOD, Output, PLAIN, Page, warn};
-use super::{Result, Status};
+use super::{Result, Status, cluster};
+use crate::inspect::cluster::{Census, ClusterFinding};
 use crate::inspect::report::{Depth, Finding, Report};
 use crate::inspect::{counted, overlaps};
 
@@ -11,9 +12,13 @@ use crate::inspect::{counted, overlaps};
 /// Looks for damage, missing blocks, overlap, dead leases, addresses set aside or in use without a
 /// lease, and leases outside the configuration or the node's claims. Takes no lock and changes
 /// nothing. Exits with 1 if it finds any. What it cannot see from where it runs is a warning.
+///
+/// On a machine with no network, or with --kubeconfig, it checks the whole cluster for two pods on
+/// one address, pods outside their nodes' claims, overlap, and claims of nodes that are gone.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   block-ipam check
+  block-ipam check --context production
   block-ipam check --output json | jq -r '.networks[].findings[].kind'")]
 pub struct Args {
     #[command(flatten)]
@@ -37,9 +42,38 @@ struct Audit {
     warnings: Vec<String>,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ClusterAudit {
+    claims_checked: u128,
+    addresses_checked: u128,
+    findings: Vec<ClusterFinding>,
+    warnings: Vec<String>,
+}
+
 pub fn run(args: Args) -> Result<Status> {
-    let networks = args.configs.networks().with(&args.credentials);
-    let mut reports = networks.reports(Depth::Audit);
+    let subject = args.credentials.subject(&args.configs)?;
+    let cluster = cluster::read(&subject, |api, progress| {
+        let mut census = Census::take(api, None, progress)?;
+        let mut findings = census.audit(api, progress)?;
+        findings.retain(|it| {
+            args.configs
+                .network
+                .as_ref()
+                .is_none_or(|name| *name == it.network)
+        });
+        Ok(ClusterAudit {
+            claims_checked: census.claims() as u128,
+            addresses_checked: census.pod_addresses() as u128,
+            findings,
+            warnings: census.warnings,
+        })
+    })?;
+    cluster.iter().flat_map(|it| &it.warnings).for_each(warn);
+    let mut reports = subject
+        .node
+        .unwrap_or(Gathered::none(0))
+        .reports(Depth::Audit);
     let (whole, all) = (reports.is_whole(), &mut reports.items);
     for index in 0..all.len() {
         let mut warnings = overlaps(&all[index].extent, all.iter().map(|it| &it.extent));
@@ -51,8 +85,10 @@ pub fn run(args: Args) -> Result<Status> {
         report.warnings.extend(warnings);
     }
     let audits: Vec<_> = reports.items.into_iter().map(Audit::from).collect();
-    args.output.networks(&audits, write)?;
-    let clean = audits.iter().all(|audit| audit.findings.is_empty());
+    args.output
+        .with_cluster(&audits, write, cluster.as_ref(), write_cluster)?;
+    let clean = audits.iter().all(|audit| audit.findings.is_empty())
+        && cluster.is_none_or(|it| it.findings.is_empty());
     Ok(Status::fine_if(clean && whole))
 }
 
@@ -70,10 +106,7 @@ impl From<Report> for Audit {
 }
 
 fn write(page: &mut Page, audit: &Audit) {
-    let (style, verdict) = match audit.findings.len() {
-        0 => (GOOD, "no findings".into()),
-        count => (BAD, counted(count as u128, "finding")),
-    };
+    let (style, verdict) = verdict(audit.findings.len());
     let blocks = counted(audit.blocks_checked, "block");
     let leases = counted(audit.leases_checked, "lease");
     page.line(
@@ -93,5 +126,40 @@ fn write(page: &mut Page, audit: &Audit) {
         });
         page.table(["FINDING", "SUBJECT", "DETAIL"], rows);
         page.line(GOOD, format_args!("Remedy: {}", alike[0].remedy));
+    }
+}
+
+fn write_cluster(page: &mut Page, audit: &ClusterAudit) {
+    let (style, verdict) = verdict(audit.findings.len());
+    let claims = counted(audit.claims_checked, "claim");
+    let addresses = counted(audit.addresses_checked, "pod IP");
+    page.line(
+        style,
+        format_args!("Cluster: {verdict} in {claims} and {addresses}"),
+    );
+    for alike in audit
+        .findings
+        .chunk_by(|one, next| one.remedy == next.remedy)
+    {
+        let rows = alike.iter().map(|it| {
+            (
+                PLAIN,
+                [
+                    it.kind.to_string(),
+                    it.network.clone(),
+                    it.subject.clone(),
+                    it.detail.clone(),
+                ],
+            )
+        });
+        page.table(["FINDING", "NETWORK", "SUBJECT", "DETAIL"], rows);
+        page.line(GOOD, format_args!("Remedy: {}", alike[0].remedy));
+    }
+}
+
+fn verdict(findings: usize) -> (clap::builder::styling::Style, String) {
+    match findings {
+        0 => (GOOD, "no findings".into()),
+        count => (BAD, counted(count as u128, "finding")),
     }
 }

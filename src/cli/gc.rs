@@ -3,17 +3,17 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::changes::Changed;
-use super::configs::{Configs, Credentials};
+use super::cluster::{API_TIME, in_each_ledger};
+use super::configs::{Configs, Credentials, Gathered};
 use super::output::{Output, PLAIN, Page, TITLE, complain, warn};
 use super::{Result, Status, mode};
 use crate::inspect::counted;
+use crate::kube::Api;
 use crate::network;
 use crate::supply::Collected;
 
 /// How long a node that cannot reach the API goes on leasing from its blocks.
 const SAFE_GRACE: Duration = Duration::from_secs(3600);
-/// Enough for a request per claim after many nodes have gone; the next run does the rest.
-pub const API_TIME: Duration = Duration::from_secs(300);
 
 /// Free dead leases and spare blocks
 ///
@@ -21,12 +21,13 @@ pub const API_TIME: Duration = Duration::from_secs(300);
 /// spare blocks to the ledger. Run it as root in the host's network namespace. It warns of the
 /// leases that it cannot judge from where it runs.
 #[derive(clap::Args)]
-#[command(mut_arg("kubeconfig", |arg| arg.requires("nodes")), after_help = "Examples:
+#[command(mut_arg("kubeconfig", |arg| arg.requires("nodes")))]
+#[command(mut_arg("context", |arg| arg.requires("nodes")), after_help = "Examples:
   block-ipam gc --dry-run
   block-ipam gc
   block-ipam gc --nodes --kubeconfig /etc/kubernetes/admin.conf")]
 pub struct Args {
-    /// Instead, free what belongs to nodes and workloads that are gone
+    /// Instead, free what belongs to nodes and workloads that are gone; this needs no network
     #[arg(long)]
     nodes: bool,
 
@@ -77,7 +78,30 @@ fn collect_nodes(args: Args) -> Result<Status> {
             "with a grace under 1h, a node that is cut off but running may still lease from a freed block",
         );
     }
-    let networks = args.configs.networks().with(&args.credentials);
+    args.credentials.check()?;
+    let mut swept = by_networks(&args);
+    if swept.items.is_empty() && swept.is_whole() {
+        if args.configs.are_named() {
+            return Err("--nodes needs a network with the kubernetes or calico ledger".into());
+        }
+        swept.items = by_ledgers(&args)?;
+    }
+    let (whole, swept) = (swept.is_whole(), swept.items);
+    args.output.networks(&swept, write)?;
+    let claims = swept.iter().flat_map(|it| &it.claims);
+    let problems = Vec::from_iter(claims.filter_map(|it| Some((it.cidr, it.problem.as_ref()?))));
+    for (cidr, problem) in &problems {
+        complain(format_args!("{} is kept: {problem}", cidr.addr()));
+    }
+    Ok(Status::fine_if(whole && problems.is_empty()))
+}
+
+/// Through this machine's networks, with their credentials unless others are given.
+fn by_networks(args: &Args) -> Gathered<Swept> {
+    if args.credentials.are_remote(&args.configs) {
+        return Gathered::none(0);
+    }
+    let networks = args.configs.own_networks().with(&args.credentials);
     let visited = networks.visit(|network| {
         let Some(ledger) = network.ledger() else {
             return Ok(None);
@@ -89,18 +113,21 @@ fn collect_nodes(args: Args) -> Result<Status> {
             claims: ledger.collect_nodes(*args.grace, args.dry_run)?,
         }))
     });
-    let whole = visited.is_whole();
-    let swept = Vec::from_iter(visited.items.into_iter().flatten());
-    if swept.is_empty() && whole {
-        return Err("--nodes needs a network with the kubernetes or calico ledger".into());
+    Gathered {
+        items: visited.items.into_iter().flatten().collect(),
+        failures: visited.failures,
     }
-    args.output.networks(&swept, write)?;
-    let claims = swept.iter().flat_map(|it| &it.claims);
-    let problems = Vec::from_iter(claims.filter_map(|it| Some((it.cidr, it.problem.as_ref()?))));
-    for (cidr, problem) in &problems {
-        complain(format_args!("{} is kept: {problem}", cidr.addr()));
-    }
-    Ok(Status::fine_if(whole && problems.is_empty()))
+}
+
+fn by_ledgers(args: &Args) -> Result<Vec<Swept>> {
+    let api = Api::new(&args.credentials.given_or_ambient()?);
+    let done = in_each_ledger(&api, |it| it.collect_nodes(&api, *args.grace, args.dry_run))?;
+    let swept = done.into_iter().map(|(ledger, claims)| Swept {
+        name: ledger.to_string(),
+        dry_run: args.dry_run,
+        claims,
+    });
+    Ok(swept.collect())
 }
 
 fn write(page: &mut Page, swept: &Swept) {

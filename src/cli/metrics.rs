@@ -35,6 +35,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
+    args.credentials.check()?;
     let depth = if args.cluster {
         Depth::Cluster
     } else {

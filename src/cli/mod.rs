@@ -5,6 +5,7 @@ mod agent;
 mod calico_flags;
 mod changes;
 mod check;
+mod cluster;
 mod completions;
 mod configs;
 mod gc;
@@ -19,7 +20,7 @@ mod routes;
 mod show;
 mod validate;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::store::Mode;
 
@@ -101,9 +102,17 @@ impl Command {
     }
 }
 
+fn parse() -> clap::error::Result<Cli> {
+    let mut command = Cli::command();
+    if configs::is_kubectl_plugin() {
+        command = command.bin_name("kubectl block-ipam");
+    }
+    Cli::from_arg_matches(&command.try_get_matches()?)
+}
+
 /// Runs the command that the process's arguments name, and gives its exit status.
 pub fn run() -> u8 {
-    let result = calico_flags::answer().unwrap_or_else(|| match Cli::try_parse() {
+    let result = calico_flags::answer().unwrap_or_else(|| match parse() {
         Ok(cli) => cli.command.run(),
         Err(message) => {
             let _ = message.print();

@@ -53,14 +53,31 @@ impl Output {
         networks: &[T],
         text: impl Fn(&mut Page, &T),
     ) -> Result<()> {
+        self.with_cluster(networks, text, None::<&()>, |_, _| {})
+    }
+
+    /// The same, and then what was read from the API as `cluster`.
+    pub fn with_cluster<T: Serialize, C: Serialize>(
+        &self,
+        networks: &[T],
+        text: impl Fn(&mut Page, &T),
+        cluster: Option<&C>,
+        cluster_text: impl FnOnce(&mut Page, &C),
+    ) -> Result<()> {
         #[derive(Serialize)]
-        struct All<'a, T> {
+        struct All<'a, T, C> {
             networks: &'a [T],
+            #[serde(skip_serializing_if = "Option::is_none")]
+            cluster: Option<&'a C>,
         }
-        self.print(&All { networks }, |page| {
+        self.print(&All { networks, cluster }, |page| {
             for network in networks {
                 page.gap();
                 text(page, network);
+            }
+            if let Some(cluster) = cluster {
+                page.gap();
+                cluster_text(page, cluster);
             }
         })
     }

@@ -4,8 +4,9 @@ use clap::ArgGroup;
 use serde_json::json;
 
 use super::changes::Changed;
+use super::cluster::{API_TIME, in_each_ledger};
 use super::configs::{Configs, Credentials, Gathered, Loaded};
-use super::gc::{API_TIME, write_claims};
+use super::gc::write_claims;
 use super::output::{Output, TITLE};
 use super::{Result, Status, mode};
 use crate::address::Span;
@@ -13,7 +14,7 @@ use crate::config::{Source, parse_cidr};
 use crate::inspect::{counted, report};
 use crate::kube::Api;
 use crate::network::{self, Target};
-use crate::supply::kubernetes;
+use crate::supply::check_not_ready;
 
 /// As many digits as `docker ps` shows; fewer would let a slip name somebody else.
 const SHORTEST_PREFIX: usize = 12;
@@ -22,7 +23,7 @@ const SHORTEST_PREFIX: usize = 12;
 ///
 /// A lease whose network namespace is still there, or whose address is in use, needs --force.
 /// Exits with 1 if there is nothing to free. With --node it frees the claims of a machine that is
-/// off, in every network of the kubernetes ledger, and lets its sticky addresses move.
+/// off, in every network of the kubernetes and calico ledgers, and lets its sticky addresses move.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true), after_help = "Examples:
   block-ipam release --ip 10.233.64.17
@@ -30,6 +31,7 @@ const SHORTEST_PREFIX: usize = 12;
   block-ipam release --container 3f2a9c1d07be4 --force
   block-ipam release --node worker-3 --kubeconfig /etc/kubernetes/admin.conf")]
 #[command(mut_arg("kubeconfig", |arg| arg.conflicts_with_all(["ip", "container"])))]
+#[command(mut_arg("context", |arg| arg.conflicts_with_all(["ip", "container"])))]
 pub struct Args {
     /// An address, a CIDR, or a range written FIRST-LAST
     #[arg(long, value_name = "ADDRESS", group = "target", value_parser = parse_span)]
@@ -124,17 +126,25 @@ pub fn run(args: Args) -> Result<Status> {
 
 fn release_node(args: &Args, node: &str) -> Result<Status> {
     let of_a_network = || {
-        let mut networks = args.configs.networks().items.into_iter();
+        let mut networks = args.configs.own_networks().items.into_iter();
         networks.find_map(|loaded| match loaded.config.source {
-            Source::Kubernetes { access, .. } => Some(access),
+            Source::Kubernetes { access, .. } | Source::Calico { access, .. } => Some(access),
             _ => None,
         })
     };
-    let access = (args.credentials.access().or_else(of_a_network))
-        .ok_or("--node needs --kubeconfig, or a network with the kubernetes ledger")?;
-    let api = Api::new(&access);
+    let credentials = &args.credentials;
+    let own =
+        (!credentials.are_remote(&args.configs)).then(|| credentials.given().or_else(of_a_network));
+    let api = Api::new(
+        &own.flatten()
+            .map_or_else(|| credentials.given_or_ambient(), Ok)?,
+    );
     api.allow(API_TIME);
-    let claims = kubernetes::release_node(&api, node, args.force, args.dry_run)?;
+    if !args.force {
+        check_not_ready(&api, node)?;
+    }
+    let done = in_each_ledger(&api, |ledger| ledger.release_node(&api, node, args.dry_run))?;
+    let claims = Vec::from_iter(done.into_iter().flat_map(|(_, claims)| claims));
     let done = json!({ "node": node, "dryRun": args.dry_run, "claims": claims });
     args.output.print(&done, |page| {
         let verb = if args.dry_run { "would free" } else { "freed" };

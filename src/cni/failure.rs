@@ -9,7 +9,7 @@ use super::version::Version;
 use crate::allocate::Refusal;
 use crate::config::ConfigError;
 use crate::network::Error;
-use crate::store::StoreError;
+use crate::store::{AddOutcome, StoreError};
 use crate::supply::{self, LedgerError};
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +38,21 @@ impl Failure {
             self,
             Failure::Network(Error::Failed(supply::Error::Config(_)))
         )
+    }
+
+    pub fn outcome(&self) -> AddOutcome {
+        let Failure::Network(Error::Refused(refusal)) = self else {
+            return AddOutcome::Error;
+        };
+        match refusal {
+            Refusal::Full { at_limit: true, .. } => AddOutcome::BlockLimit,
+            Refusal::Full { .. } => AddOutcome::Exhausted,
+            Refusal::Awaited(_) | Refusal::StillHeld { .. } => AddOutcome::Waiting,
+            Refusal::Unavailable { .. } | Refusal::TwoFromOneSet { .. } => AddOutcome::Unavailable,
+            Refusal::BadChoice(_) | Refusal::NoPool { .. } | Refusal::Damaged { .. } => {
+                AddOutcome::Error
+            }
+        }
     }
 
     pub fn code(&self, verb: Option<Verb>) -> u32 {
@@ -72,17 +87,10 @@ impl Failure {
         }
         let mut error =
             json!({ "cniVersion": version.name(), "code": self.code(verb), "msg": msg });
-        match self {
-            Failure::Network(Error::Refused(Refusal::Full { remedy, .. })) => {
-                error["details"] = json!(format!(
-                    "{remedy}; `block-ipam show --leases` lists the holders"
-                ));
-            }
-            Failure::Network(Error::Refused(Refusal::Damaged { .. })) => {
-                error["details"] =
-                    json!("run `block-ipam check`, then `block-ipam gc` to repair it");
-            }
-            _ => {}
+        if let Failure::Network(Error::Refused(refusal)) = self
+            && let Some(cure) = refusal.cure()
+        {
+            error["details"] = json!(cure);
         }
         format!("{error}\n")
     }

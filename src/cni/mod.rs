@@ -18,7 +18,7 @@ use crate::config::{
     Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_requested, worth_saving,
 };
 use crate::evidence::Caller;
-use crate::store::{Log, Store};
+use crate::store::{AddOutcome, Counter, Log, Store};
 use crate::supply::Network;
 use crate::{host, network};
 use env::Verb;
@@ -67,6 +67,12 @@ impl Call {
         let locator = Locator::read(&root)?;
         let log = Log::new(&locator);
         let outcome = self.dispatch(verb, &input, &root, &locator, &log);
+        if verb == Verb::Add {
+            let failure = outcome.as_ref().err();
+            log.count(Counter::Adds(
+                failure.map_or(AddOutcome::Served, Failure::outcome),
+            ));
+        }
         if let Err(failure) = &outcome {
             log.event("error", || {
                 let container = std::env::var("CNI_CONTAINERID").ok();

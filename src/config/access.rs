@@ -31,6 +31,10 @@ impl NodeName {
 #[derive(Clone, Default, PartialEq)]
 pub struct Access {
     pub kubeconfig: Option<PathBuf>,
+    /// Merged in after it, as the later files of `KUBECONFIG` are.
+    pub further_kubeconfigs: Vec<PathBuf>,
+    /// In place of the current one.
+    pub context: Option<String>,
     pub server: Option<String>,
     pub token: Option<String>,
     pub client_certificate: Option<String>,
@@ -54,6 +58,7 @@ impl Access {
             client_certificate: key("policy", "k8s_client_certificate")?,
             client_key: key("policy", "k8s_client_key")?,
             certificate_authority: key("policy", "k8s_certificate_authority")?,
+            ..Access::default()
         };
         Ok((access.kubeconfig.is_some() || access.server.is_some()).then_some(access))
     }

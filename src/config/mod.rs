@@ -222,7 +222,7 @@ impl Config {
             resolv_conf: resolv_conf.map(PathBuf::from),
             stands_in_for_host_local: implied.own_ranges && invoked_as == InvokedAs::HostLocal,
             stands_in_for_calico_ipam: implied.calico_ledger,
-            is_flat: is_whereabouts || is_flat(root, main_plugin),
+            is_flat: is_whereabouts || is_flat(root),
             several_of_a_family: implied.several_of_a_family,
             warnings: std::mem::take(&mut leniency.warnings),
             is_known: true,
@@ -234,10 +234,11 @@ impl Config {
     }
 }
 
-fn is_flat(root: &Field, main_plugin: Option<&str>) -> bool {
-    let mode = root.get("mode").and_then(|mode| mode.text().ok());
-    match main_plugin {
-        Some("ipvlan") => !matches!(mode, Some("l3" | "l3s")),
+/// Whether this main plugin puts pods straight on the nodes' link.
+pub fn is_flat(plugin: &Field) -> bool {
+    let text = |key| plugin.get(key).and_then(|field| field.text().ok());
+    match text("type") {
+        Some("ipvlan") => !matches!(text("mode"), Some("l3" | "l3s")),
         other => matches!(other, Some("macvlan" | "sriov")),
     }
 }

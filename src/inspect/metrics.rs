@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use strum::VariantArray;
 
 use super::report::{BlockState, Kind, LeaseState, PoolUsage, Report, SharedUsage};
+use crate::store::{AddOutcome, Counter};
 
 type PoolGauge = (&'static str, &'static str, fn(&PoolUsage) -> u128);
 
@@ -102,6 +103,30 @@ pub fn exposition(reports: &[Report], failures: usize) -> String {
     out.gauge("pool_disabled", "Whether the pool is closed to new leases.");
     pools().for_each(|(report, pool)| out.pool_sample(report, pool, pool.disabled.into()));
 
+    out.gauge(
+        "pool_shared",
+        "Whether other nodes lease from the pool too.",
+    );
+    pools().for_each(|(report, pool)| out.pool_sample(report, pool, report.shares_pools.into()));
+
+    out.counter("adds_total", "ADD calls, by how they ended.");
+    for report in reports {
+        for outcome in AddOutcome::VARIANTS {
+            let labels = [("network", &*report.name), ("outcome", outcome.into())];
+            out.sample(&labels, report.counts.get(Counter::Adds(*outcome)));
+        }
+    }
+    out.counter(
+        "reclaimed_leases_total",
+        "Leases that were freed without a DEL, since their holders were gone.",
+    );
+    for report in reports {
+        out.sample(
+            &[("network", &report.name)],
+            report.counts.get(Counter::Reclaimed),
+        );
+    }
+
     out.gauge("blocks", "Blocks on this host, by state.");
     let mut here = BlockState::VARIANTS.to_vec();
     here.retain(|state| *state != BlockState::Claimed);
@@ -168,14 +193,22 @@ pub fn exposition(reports: &[Report], failures: usize) -> String {
 #[derive(Default)]
 struct Exposition {
     text: String,
-    gauge: &'static str,
+    metric: &'static str,
 }
 
 impl Exposition {
-    /// Starts the gauge that the following samples belong to.
     fn gauge(&mut self, name: &'static str, help: &str) {
-        self.text += &format!("# HELP block_ipam_{name} {help}\n# TYPE block_ipam_{name} gauge\n");
-        self.gauge = name;
+        self.begin(name, "gauge", help);
+    }
+
+    fn counter(&mut self, name: &'static str, help: &str) {
+        self.begin(name, "counter", help);
+    }
+
+    /// Starts the metric that the following samples belong to.
+    fn begin(&mut self, name: &'static str, kind: &str, help: &str) {
+        self.text += &format!("# HELP block_ipam_{name} {help}\n# TYPE block_ipam_{name} {kind}\n");
+        self.metric = name;
     }
 
     /// Label values are network names, addresses and our own words, so none needs escaping.
@@ -187,7 +220,7 @@ impl Exposition {
         let labels = labels
             .map(|labels| format!("{{{labels}}}"))
             .unwrap_or_default();
-        self.text += &format!("block_ipam_{}{labels} {value}\n", self.gauge);
+        self.text += &format!("block_ipam_{}{labels} {value}\n", self.metric);
     }
 
     /// Ranges may share a CIDR, so a pool that is only part of its CIDR goes by its range.

@@ -1,5 +1,7 @@
 //! What operators ask about a network. Nothing here takes a lock or writes.
 
+pub mod cluster;
+pub mod history;
 pub mod metrics;
 mod overlap;
 pub mod plan;

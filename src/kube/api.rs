@@ -130,6 +130,11 @@ impl Api {
         }
     }
 
+    /// Whether any resource of this API group is installed. Anyone may ask that.
+    pub fn serves(&self, group: &str) -> Result<bool> {
+        Ok(self.get::<serde::de::IgnoredAny>("/apis", group)?.is_some())
+    }
+
     pub fn list<T: DeserializeOwned>(
         &self,
         collection: &str,
@@ -319,6 +324,11 @@ impl Drop for Api {
             runtime.shutdown_background();
         }
     }
+}
+
+/// Text as a value in a field selector.
+pub fn selector_value(text: &str) -> String {
+    (text.replace('\\', r"\\").replace(',', r"\,")).replace('=', r"\=")
 }
 
 fn member(collection: &str, name: &str) -> String {

@@ -1,5 +1,7 @@
 use serde::Deserialize;
 
+use super::api::{Api, Result};
+
 /// The parts of a `NetworkAttachmentDefinition` that matter here.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -11,6 +13,7 @@ pub struct NetworkAttachment {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Metadata {
+    namespace: String,
     name: String,
 }
 
@@ -23,6 +26,19 @@ pub struct Spec {
 
 impl NetworkAttachment {
     pub const KIND: &str = "NetworkAttachmentDefinition";
+
+    /// None if Multus is not installed.
+    pub fn list(api: &Api) -> Result<Vec<NetworkAttachment>> {
+        if !api.serves("k8s.cni.cncf.io")? {
+            return Ok(Vec::new());
+        }
+        api.all("/apis/k8s.cni.cncf.io/v1/network-attachment-definitions")
+    }
+
+    /// As a pod's network-status has it.
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.name())
+    }
 
     pub fn name(&self) -> &str {
         &self.metadata.name

@@ -62,7 +62,7 @@ pub fn open(access: &Access, runtime: &Runtime, deadline: Instant) -> Result<Con
 /// The kubeconfig's current context, with Calico's keys laid over it.
 fn context(access: &Access, deadline: Instant) -> Result<Context> {
     let mut context = match &access.kubeconfig {
-        Some(path) => kubeconfig::load(path, deadline)?,
+        Some(path) => kubeconfig::load(path, access, deadline)?,
         None => Context::default(),
     };
     let Context { cluster, user } = &mut context;

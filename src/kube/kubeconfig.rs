@@ -8,6 +8,7 @@ use secrecy::ExposeSecret;
 
 use super::api::{ApiError, Result};
 use super::bounded;
+use crate::config::Access;
 
 /// Where to connect, and as whom.
 #[derive(Default)]
@@ -16,8 +17,19 @@ pub struct Context {
     pub user: AuthInfo,
 }
 
-pub fn load(path: &Path, deadline: Instant) -> Result<Context> {
-    current_context(read(path, deadline)?)
+/// `path` is the first of `access`'s kubeconfigs. As in kubectl, the first to set something wins.
+pub fn load(path: &Path, access: &Access, deadline: Instant) -> Result<Context> {
+    let mut all = read(path, deadline)?;
+    for path in &access.further_kubeconfigs {
+        let next = read(path, deadline)?;
+        all.clusters.extend(next.clusters);
+        all.auth_infos.extend(next.auth_infos);
+        all.contexts.extend(next.contexts);
+        let current = all.current_context.filter(|name| !name.is_empty());
+        all.current_context = current.or(next.current_context);
+    }
+    all.current_context = access.context.clone().or(all.current_context);
+    current_context(all)
         .map_err(|problem| ApiError::Access(format!("kubeconfig {path:?}: {problem}")))
 }
 

@@ -1,5 +1,6 @@
-//! The Kubernetes API: the client, the node's own Node, and the copy kept of what was learnt.
+//! The Kubernetes API: the client, and the objects of others that we read.
 
+mod ambient;
 mod api;
 mod attachment;
 mod bounded;
@@ -13,7 +14,8 @@ mod program;
 mod proxy;
 mod transport;
 
-pub use api::{Api, ApiError, List, Meta};
+pub use ambient::ambient_access;
+pub use api::{Api, ApiError, List, Meta, selector_value};
 pub use attachment::NetworkAttachment;
 pub use node::{Node, report_exhaustion};
 pub use pod::PodObject;

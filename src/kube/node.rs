@@ -69,6 +69,10 @@ impl Node {
         api.all(NODES)
     }
 
+    pub fn for_each(api: &Api, each: impl FnMut(Node)) -> Result<(), ApiError> {
+        api.for_each(NODES, &[], each).map(drop)
+    }
+
     pub fn pod_cidrs(&self) -> Vec<IpNet> {
         self.spec.pod_cidrs.iter().map(IpNet::trunc).collect()
     }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::api::{Api, ApiError};
+use super::api::{Api, ApiError, selector_value};
 use crate::address::Address;
 
 const PODS: &str = "/api/v1/pods";
@@ -22,6 +22,7 @@ pub struct Metadata {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    pub deletion_timestamp: Option<String>,
     owner_references: Vec<Owner>,
     annotations: Annotations,
 }
@@ -71,13 +72,15 @@ impl PodObject {
         api.get(&format!("/api/v1/namespaces/{namespace}/pods"), name)
     }
 
-    /// Those that match a field selector. A kubelet may ask for `spec.nodeName=` its own name.
+    /// Those of one node, which its kubelet may ask for, or all.
     pub fn for_each(
         api: &Api,
-        selector: &str,
+        node: Option<&str>,
         each: impl FnMut(PodObject),
     ) -> Result<(), ApiError> {
-        (api.for_each(PODS, &[("fieldSelector", selector)], each)).map(drop)
+        let selector = node.map(|node| format!("spec.nodeName={}", selector_value(node)));
+        let query = [("fieldSelector", selector.as_deref().unwrap_or_default())];
+        api.for_each(PODS, &query, each).map(drop)
     }
 
     /// Its API group, kind and name.

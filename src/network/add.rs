@@ -55,8 +55,8 @@ pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
             "an unused address is left for `block-ipam gc`: {error}"
         ));
     }
-    if let Err(full @ Error::Refused(Refusal::Full { .. })) = &result
-        && let Err(error) = add.session.report_exhaustion(&full.to_string())
+    if let Err(Error::Refused(full @ Refusal::Full { remedy, .. })) = &result
+        && let Err(error) = add.session.report_exhaustion(&format!("{full}; {remedy}"))
     {
         log.warn(format_args!("cannot leave an Event: {error}"));
     }

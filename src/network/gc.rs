@@ -46,7 +46,7 @@ pub fn collect(
     state.transact_past_errors(Scope::Everything, Mode::Write, |records| {
         for (entry, lease) in records.tx.leases()? {
             if is_unlisted(lease.attachment()) {
-                records.tx.release(&entry, REASON)?;
+                records.tx.reclaim(&entry, REASON)?;
             }
         }
         (records.tx).free_lease_files(|_, holder| is_unlisted(holder), REASON)?;

@@ -42,7 +42,7 @@ pub fn free_podless(network: &Network) -> Result<Vec<Freed>> {
     let mut tx = network.state.begin(Scope::Everything, Mode::Write)?;
     for (entry, lease) in tx.leases()? {
         if leases.iter().any(|(_, podless)| *podless == lease) {
-            tx.release(&entry, "its pod is gone")?;
+            tx.reclaim(&entry, "its pod is gone")?;
         }
     }
     let freed = tx.freed().to_vec();

@@ -200,13 +200,13 @@ impl Records<'_> {
             let pins = network.persistent && lease.attachment().is_some();
             if lease.since.boot != boot {
                 if !(pins && persistent_boots.contains(&lease.since.boot.0)) {
-                    self.tx.release(&entry, "a reboot ended it")?;
+                    self.tx.reclaim(&entry, "a reboot ended it")?;
                     continue;
                 }
             } else if !pins {
                 continue;
             } else if self.judge.lease(entry.address, &lease, &[])? == Verdict::Gone {
-                self.tx.release(&entry, why_dead(&lease))?;
+                self.tx.reclaim(&entry, why_dead(&lease))?;
                 continue;
             }
             let lease = Lease {

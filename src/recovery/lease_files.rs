@@ -76,6 +76,7 @@ impl Records<'_> {
             }
             (FileAction::Free(reason), Some(file)) if lease.is_none() => {
                 self.tx.free_lease_file(address, file, reason)?;
+                self.tx.count_reclaimed();
             }
             (FileAction::Free(reason), _) => self.tx.release(entry, reason)?,
             (FileAction::WriteFile, _) => {

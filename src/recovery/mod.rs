@@ -64,7 +64,7 @@ impl Records<'_> {
                 continue;
             }
             match self.judge.lease(entry.address, lease, &all)? {
-                Verdict::Gone => self.tx.release(entry, why_dead(lease))?,
+                Verdict::Gone => self.tx.reclaim(entry, why_dead(lease))?,
                 Verdict::Unknown(cause) => unjudged.push(cause),
                 // With this on record, the next verdict needs no survey and no wait.
                 Verdict::InUse(user) if is_news(&user.netns, &lease.netns) => {

@@ -68,6 +68,14 @@ fn open(path: &Path) -> Result<File> {
     Ok(private_file().open(path).doing("open", path)?)
 }
 
+/// For a file that is its own lock. `None` if time ran out.
+pub(super) fn acquire(file: File, patience: Duration) -> io::Result<Option<File>> {
+    if try_lock(&file)? {
+        return Ok(Some(file));
+    }
+    wait(file, patience)
+}
+
 fn try_lock(file: &File) -> io::Result<bool> {
     match file.try_lock_exclusive() {
         Err(error) if error.kind() == fs2::lock_contended_error().kind() => Ok(false),

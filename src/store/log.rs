@@ -7,13 +7,15 @@ use std::time::SystemTime;
 use nix::fcntl::OFlag;
 use serde_json::{Value, json};
 
-use super::private_file;
+use super::{Counter, LeaseEvent, Store, private_file};
 use crate::config::Locator;
 
-/// What a call has to tell: lines for `logFile`, and warnings for standard error. Both are written
+/// What a call has to tell: history, counts, lines for `logFile` and warnings. All are written
 /// when it is dropped, so that no lock is held while a slow reader is waited for.
 pub struct Log {
     locator: Locator,
+    history: RefCell<Vec<LeaseEvent>>,
+    counted: RefCell<Vec<Counter>>,
     lines: RefCell<String>,
     warnings: RefCell<String>,
 }
@@ -22,6 +24,8 @@ impl Log {
     pub fn new(locator: &Locator) -> Log {
         Log {
             locator: locator.clone(),
+            history: RefCell::default(),
+            counted: RefCell::default(),
             lines: RefCell::default(),
             warnings: RefCell::default(),
         }
@@ -40,6 +44,14 @@ impl Log {
         }
     }
 
+    pub fn remember(&self, event: LeaseEvent) {
+        self.history.borrow_mut().push(event);
+    }
+
+    pub fn count(&self, counter: Counter) {
+        self.counted.borrow_mut().push(counter);
+    }
+
     pub fn warn(&self, warning: impl Display) {
         let warning = warning.to_string();
         *self.warnings.borrow_mut() += &format!("block-ipam: warning: {}\n", printable(&warning));
@@ -49,6 +61,17 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
+        let (store, history, counted) = (
+            Store::at(&self.locator),
+            self.history.take(),
+            self.counted.take(),
+        );
+        if !history.is_empty() {
+            let _ = store.append_history(&history);
+        }
+        if !counted.is_empty() {
+            let _ = store.count(&counted);
+        }
         let lines = self.lines.take();
         if let Some(path) = self.locator.log_file.clone().filter(|_| !lines.is_empty()) {
             let append = || {

@@ -1,9 +1,11 @@
 //! A network's files. Anyone may read them through [`Store`]; only a [`Transaction`] changes them.
 
 mod blocks;
+mod counters;
 mod format;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod history;
 mod host_local;
 mod index;
 mod lock;
@@ -17,7 +19,7 @@ mod transaction;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,6 +27,8 @@ use nix::unistd::{AccessFlags, access};
 use serde::de::DeserializeOwned;
 
 pub use blocks::{Contents, Entry};
+pub use counters::{AddOutcome, Counter, Counts};
+pub use history::LeaseEvent;
 pub use lock::{LOCK_TIMEOUT, Lock};
 pub use log::{Log, printable};
 pub use route_note::RouteNote;
@@ -144,6 +148,11 @@ fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).create(true).mode(0o600);
     options
+}
+
+/// Another call may have renamed the file since it was opened.
+fn is_still_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), path.metadata()), (Ok(ours), Ok(there)) if ours.ino() == there.ino())
 }
 
 /// Makes a folder and its parents so that they survive a power cut.

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::{Result, Store, private_file};
+use super::{Result, Store, is_still_at, private_file};
 use crate::config::is_identifier;
 use crate::host::{Doing, if_exists};
 
@@ -54,10 +54,4 @@ impl Store {
         names.sort();
         Ok(names)
     }
-}
-
-/// Another call may have put the draft in place since it was opened.
-fn is_still_at(file: &fs::File, path: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    matches!((file.metadata(), path.metadata()), (Ok(ours), Ok(there)) if ours.ino() == there.ino())
 }

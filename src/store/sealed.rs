@@ -1,6 +1,7 @@
 //! Caches that are overwritten in place, since ext4 flushes a file that is truncated or replaced.
 //! Eight bytes of checksum come first, so a torn write reads as no cache.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -19,7 +20,11 @@ pub fn open<'a, T: Deserialize<'a>>(file: &'a [u8], layout: u64) -> Option<T> {
 }
 
 pub fn write(path: &Path, value: &impl Serialize, layout: u64) -> io::Result<()> {
+    write_to(&private_file().open(path)?, value, layout)
+}
+
+pub fn write_to(file: &File, value: &impl Serialize, layout: u64) -> io::Result<()> {
     let bytes = postcard::to_allocvec(value).map_err(io::Error::other)?;
     let sealed = [&xxh64(&bytes, layout).to_le_bytes(), &*bytes].concat();
-    private_file().open(path)?.write_all_at(&sealed, 0)
+    file.write_all_at(&sealed, 0)
 }

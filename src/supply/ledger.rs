@@ -69,6 +69,20 @@ pub struct Shortage {
     pub may_be_idle: bool,
 }
 
+/// The nodes that have the most addresses of some kind, for a message. `None` if none has any.
+pub fn largest_holders(counts: BTreeMap<&str, u128>) -> Option<String> {
+    const NAMED: usize = 3;
+    let mut counts = Vec::from_iter(counts.into_iter().filter(|(_, count)| *count > 0));
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    let named = counts
+        .iter()
+        .take(NAMED)
+        .map(|(node, count)| format!("{count} on {node:?}"));
+    let rest: u128 = counts.iter().skip(NAMED).map(|(_, count)| count).sum();
+    let all = named.chain((rest > 0).then(|| format!("{rest} on others")));
+    all.reduce(|text, next| format!("{text}, {next}"))
+}
+
 /// Whom an ADD wants addresses for.
 pub struct Applicant<'a> {
     pub attachment: &'a Attachment,

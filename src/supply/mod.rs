@@ -12,6 +12,7 @@
 
 mod cache;
 pub mod calico;
+mod cluster;
 mod file;
 pub mod kubernetes;
 mod ledger;
@@ -23,9 +24,10 @@ mod spares;
 use std::rc::Rc;
 
 pub use cache::{ClusterCache, Offer};
+pub use cluster::{ClusterLedger, check_not_ready};
 pub use ledger::{
     Action, Applicant, Collected, Files, Holding, Ledger, LedgerError, LedgerResult, Listed,
-    Outcome, Shortage,
+    Outcome, Shortage, largest_holders,
 };
 pub use network::Network;
 pub use session::{BRIEFLY, Claimed, ClusterSession, PATIENTLY, Resolution};

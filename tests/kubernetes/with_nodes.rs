@@ -271,6 +271,8 @@ fn nodes_of_the_first_release_move_from_pod_cidrs_to_blocks_with_their_pods_runn
     assert!(leases(&cluster, "n1").is_empty());
 }
 
+const API_SERVER: &str = r#"[{name: KUBERNETES_SERVICE_HOST, value: 10.99.0.1}, {name: KUBERNETES_SERVICE_PORT, value: "6443"}]"#;
+
 fn assert_the_cron_job_frees_an_orphan(cluster: &Cluster) {
     let mut orphan = claim_object("old", "n9", "10.59.0.0/26");
     orphan["status"] = json!({"orphanedSince": "2020-01-01T00:00:00Z"});
@@ -278,7 +280,10 @@ fn assert_the_cron_job_frees_an_orphan(cluster: &Cluster) {
     // This cluster has no registry, no DNS and no services.
     let manifests = include_str!("../../conf/kubernetes/gc-nodes.yaml")
         .replace("busybox:1.37", "localhost/busybox:test")
-        .replace("kubernetes.default.svc", "10.99.0.1:6443");
+        .replace(
+            "              command:",
+            &format!("              env: {API_SERVER}\n              command:"),
+        );
     cluster.apply(&manifests);
     cluster.kubectl(&[
         "-n",

@@ -60,7 +60,10 @@ fn a_block_is_got_only_after_reclaiming_and_within_the_limit() {
         (Pools.network(), "Open([10.0.0.4/30])"),
         (Cluster.network(), "Claim"),
         (limited, "(maxBlocksPerNode is 1)"),
-        (exhausted, "4 used of 32, 0 reserved, and it is all claimed"),
+        (
+            exhausted,
+            "32 for all nodes, 4 of them leased here, 0 reserved, and it is all claimed",
+        ),
     ] {
         let found = step(&network, "0:####", None, &reclaimed());
         assert!(found.ends_with(expected), "{found}");

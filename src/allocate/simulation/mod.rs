@@ -107,11 +107,10 @@ impl World {
         .await
     }
 
-    /// Mostly the latest request, so that some are very late.
     fn deliver(&self) {
         let mut waiting = self.on_their_way.borrow_mut();
-        if let Some(last) = waiting.len().checked_sub(1) {
-            let which = last - self.choose(last + 1).min(self.choose(last + 1));
+        if !waiting.is_empty() {
+            let which = self.choose(waiting.len());
             waiting.remove(which)(&mut self.server.borrow_mut());
         }
     }
@@ -164,6 +163,7 @@ fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<[u32; 2], String> {
     let nodes = Vec::from_iter((0..NODES).map(|number| Node::new(&world, number)));
     // For each node, the one call that has its cluster lock.
     let mut calls: [Option<Pin<Box<dyn Future<Output = ()>>>>; NODES] = Default::default();
+    let mut held_back = Vec::new();
     for _ in 0..STEPS {
         let number = world.choose(NODES);
         let (node, call) = (&nodes[number], &mut calls[number]);
@@ -171,7 +171,15 @@ fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<[u32; 2], String> {
             (0..12, _) => world.deliver(),
             (12..15, _) => node.add(),
             (15..18, _) => node.del(),
-            (18, _) => *call = None,
+            // A call dies, and the network holds the latest request back for a long time.
+            (18, _) => {
+                *call = None;
+                let mut waiting = world.on_their_way.borrow_mut();
+                held_back.extend(waiting.pop());
+                if held_back.len() > 3 {
+                    waiting.push(held_back.remove(world.choose(4)));
+                }
+            }
             (_, Some(running)) => {
                 if advance(running.as_mut()).is_ready() {
                     *call = None;
@@ -187,6 +195,7 @@ fn simulate(seed: u64, flaw: Option<Flaw>) -> Result<[u32; 2], String> {
 
     // Once every pod has ended and every node has run `gc`, nothing is claimed but for the workload.
     drop(calls);
+    world.on_their_way.borrow_mut().extend(held_back);
     while !world.on_their_way.borrow().is_empty() {
         world.deliver();
     }

@@ -1,10 +1,15 @@
 //! Finds the networks that a command is about: in files, and by their state.
 
 mod attachments;
+mod credentials;
 mod files;
 mod saved;
 
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+
+pub use credentials::{Credentials, Subject, is_kubectl_plugin};
 
 use super::Result;
 use super::output::{complain, warn};
@@ -32,22 +37,7 @@ pub struct Configs {
 
     /// Only the network of this name
     #[arg(long, value_name = "NAME")]
-    network: Option<String>,
-}
-
-/// Other credentials, for commands that write no state: the cluster cache may only be filled with
-/// the network's own.
-#[derive(clap::Args)]
-pub struct Credentials {
-    /// Use these credentials in place of the network's own; a kubelet's may not list Nodes
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-}
-
-impl Credentials {
-    pub fn access(&self) -> Option<Access> {
-        self.kubeconfig.clone().map(Access::kubeconfig)
-    }
+    pub network: Option<String>,
 }
 
 /// One `ipam` section, as the plugin would be given it.
@@ -83,7 +73,7 @@ impl<T> Gathered<T> {
         }
     }
 
-    fn none(failures: usize) -> Gathered<T> {
+    pub fn none(failures: usize) -> Gathered<T> {
         Gathered {
             items: Vec::new(),
             failures,
@@ -97,10 +87,8 @@ impl Gathered<Loaded> {
     }
 
     pub fn with(mut self, credentials: &Credentials) -> Gathered<Loaded> {
-        if let Some(path) = &credentials.kubeconfig {
-            for loaded in &mut self.items {
-                loaded.access = Some(Access::kubeconfig(path.clone()));
-            }
+        for loaded in &mut self.items {
+            loaded.access = credentials.given();
         }
         self
     }
@@ -218,8 +206,23 @@ impl Configs {
         all
     }
 
+    /// Whether the command line says where the networks are.
+    pub fn are_named(&self) -> bool {
+        !(self.config.is_empty() && self.data_dir.is_empty())
+    }
+
+    /// Those of this machine, unless the user is one who may not even look for them.
+    pub fn own_networks(&self) -> Gathered<Loaded> {
+        let is_closed =
+            |folder| fs::read_dir(folder).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        if !self.are_named() && (is_closed(DEFAULT_FOLDER) || is_closed(DEFAULT_DATA_DIR)) {
+            return Gathered::none(0);
+        }
+        self.networks_if_any()
+    }
+
     fn data_dirs(&self) -> Vec<PathBuf> {
-        if self.config.is_empty() && self.data_dir.is_empty() {
+        if !self.are_named() {
             return vec![DEFAULT_DATA_DIR.into()];
         }
         self.data_dir.clone()

@@ -33,7 +33,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn remedy(self) -> &'static str {
+    pub fn remedy(self) -> &'static str {
         match self {
             Kind::Duplicate => "delete one of the pods",
             Kind::Overlap => {

@@ -22,6 +22,7 @@ use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{OwnClaim, ResolvedNetwork};
 use crate::config::{ConfigError, Layout};
 use crate::host;
+use crate::store::Counts;
 use crate::supply::{ClusterCache, Error, Files, LedgerError, Listed, Network};
 use observed::Observed;
 use shared::OwnShares;
@@ -85,6 +86,11 @@ pub struct Report {
     /// Whether no node can have a block that the report lacks.
     #[serde(skip)]
     pub knows_all_claims: bool,
+    /// Whether other nodes lease from the same pools.
+    #[serde(skip)]
+    pub shares_pools: bool,
+    #[serde(skip)]
+    pub counts: Counts,
     #[serde(skip)]
     pub extent: Extent,
     #[serde(skip)]
@@ -172,6 +178,8 @@ impl Report {
             ledger: source.ledger,
             cluster_wide: facts.claims.is_some(),
             knows_all_claims: facts.claims.is_some() || files_are_all_claims,
+            shares_pools: policy.claims_in_cluster,
+            counts: network.state.store.counts(),
             pools: facts.pools(&blocks, &leases),
             findings: facts.findings(&blocks, &leases),
             api_up: network.api().map(|_| api_up),

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Access, Transaction};
 use crate::address::Address;
 use crate::allocate::{Attachment, BlockId, Lease, Record, Vacancy};
-use crate::store::{Contents, Entry, Result};
+use crate::store::{Contents, Counter, Entry, LeaseEvent, Result};
 
 /// A lease that was ended.
 #[derive(Clone, Debug, Serialize)]
@@ -147,6 +147,19 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// The same for a lease that has had no DEL, though its holder is gone.
+    pub fn reclaim(&mut self, entry: &Entry, reason: &'static str) -> Result<()> {
+        self.release(entry, reason)?;
+        self.count_reclaimed();
+        Ok(())
+    }
+
+    pub fn count_reclaimed(&self) {
+        if !self.is_dry_run() {
+            self.log.count(Counter::Reclaimed);
+        }
+    }
+
     /// The leases that this transaction has ended.
     pub fn freed(&self) -> &[Freed] {
         &self.freed
@@ -206,6 +219,7 @@ impl Transaction<'_> {
         if self.is_dry_run() {
             return;
         }
+        (self.log).remember(LeaseEvent::new(address, lease, reason, self.now));
         self.log.event(event, || {
             let by = lease.attachment();
             let mut facts = json!({ "address": address });

@@ -93,6 +93,16 @@ impl<'a> Datastore<'a> {
         }
     }
 
+    /// The same, a page at a time.
+    pub fn for_each(&self, kind: Kind, mut each: impl FnMut(Value)) -> Result<()> {
+        let whole = |object| {
+            if !is_deleted(&object) {
+                each(object);
+            }
+        };
+        (self.api.for_each(&kind.path(self.open()?), &[], whole)).map(drop)
+    }
+
     /// Calico deletes in two steps, and whoever finds an object between them takes the second.
     pub fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
         match self.api.get(&kind.path(self.open()?), name)? {
@@ -179,8 +189,7 @@ impl<'a> Datastore<'a> {
 
     /// Where both groups are served, v3 is only Calico's API server in front of v1.
     fn discover(&self) -> Result<CalicoGroup> {
-        let serves = |group| Ok(self.api.get::<Value>("/apis", group)?.is_some());
-        if !serves("crd.projectcalico.org")? && serves("projectcalico.org")? {
+        if !self.api.serves("crd.projectcalico.org")? && self.api.serves("projectcalico.org")? {
             return Ok(CalicoGroup::V3);
         }
         Ok(CalicoGroup::V1)

@@ -10,6 +10,7 @@ mod attribute;
 mod block;
 mod choose;
 mod claim;
+mod cluster;
 mod confirm;
 mod datastore;
 mod hand_back;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde_json::Value;
 
+pub use cluster::BlockSummary;
 pub use hand_back::{HandedBack, hand_back};
 #[cfg(any(test, fuzzing))]
 pub use selector::{Labels, Selector};

@@ -130,7 +130,7 @@ impl Calico<'_> {
     }
 
     /// Marks keep Calico's controller from removing a deleted Node's blocks, so this does.
-    pub(super) fn collect(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
+    pub fn collect(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
         let (mut exists, mut collected) = (BTreeMap::new(), Vec::new());
         for block in self.blocks()?.sound {
             for owner in block.owners() {

@@ -9,7 +9,6 @@ use super::claims::{self, BlockClaim, Freshness, Spec};
 use super::{Kubernetes, Result, Verdict};
 use crate::address::{AddressSet, Family, Span};
 use crate::allocate::{Origin, fitted_block};
-use crate::config::Source;
 use crate::kube::Node;
 use crate::supply::{self, Network};
 
@@ -30,13 +29,11 @@ pub struct Adoption {
 
 /// `None` with another source. It may be cut short anywhere, and run again.
 pub fn adopt(network: &Network, dry_run: bool) -> supply::Result<Option<Vec<Adoption>>> {
-    let (Source::Kubernetes { address_space, .. }, Some(api)) =
-        (&network.config.source, network.api())
-    else {
+    let source = network.ledger();
+    let Some(ledger) = source.as_deref().and_then(|it| it.as_kubernetes()) else {
         return Ok(None);
     };
-    let space = address_space.as_deref().unwrap_or_default();
-    let ledger = Kubernetes::new(api, network.config, space, &network.node);
+    let api = ledger.api;
     api.allow(PATIENCE);
     let layout = network.current_layout()?;
     let claims = ledger.select(&[], Freshness::Latest)?.items;
@@ -126,7 +123,7 @@ impl Kubernetes<'_> {
 
     /// Makes a claim for another node. False if another claim came first.
     pub(super) fn give(&self, claim: &BlockClaim) -> Result<bool> {
-        let Some(created) = claims::create(self.api, claim)? else {
+        let Some(created) = self.submit(claim.clone())? else {
             return Ok(false);
         };
         if let Verdict::Overlaps(_) = self.verify(&created, &[])? {

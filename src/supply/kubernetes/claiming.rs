@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::claims::{self, BlockClaim, Freshness, region};
 use super::search::{Search, Step};
-use super::{Kubernetes, Result, Verdict, granted};
+use super::{Kubernetes, Result, Verdict, granted, shortage};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{BlockRequest, Claim, Origin, Room};
 use crate::config::Sizing;
@@ -32,7 +32,7 @@ impl Kubernetes<'_> {
         loop {
             let region = match search.next(fastrand::u128(..)) {
                 Step::GiveUp => {
-                    let why = "every block of it is claimed".into();
+                    let why = shortage::describe(&request.pool.eligible, search.claims());
                     return Ok(self.taken(request, search.claims(), why));
                 }
                 Step::ReadAll => {

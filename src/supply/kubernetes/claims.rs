@@ -13,7 +13,7 @@ use super::Result;
 use super::mirror::Resource;
 use crate::address::{Address, AddressSet, Family, Span};
 use crate::allocate::{ClaimRef, Origin};
-use crate::kube::{Api, ApiError, List, Meta};
+use crate::kube::{Api, ApiError, List, Meta, selector_value};
 
 pub(super) const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
 /// Labels a claim that stems from a podCIDR. The first release keeps labels that it does not know.
@@ -82,6 +82,10 @@ impl BlockClaim {
     /// Those of every network and address space.
     pub fn list(api: &Api) -> Result<Vec<BlockClaim>> {
         api.all(CLAIMS).map_err(explain)
+    }
+
+    pub fn for_each(api: &Api, each: impl FnMut(BlockClaim)) -> Result<()> {
+        api.for_each(CLAIMS, &[], each).map(drop).map_err(explain)
     }
 
     pub(super) fn new(spec: Spec, origin: Origin) -> BlockClaim {
@@ -262,13 +266,7 @@ pub(super) fn is_first_since(api: &Api, created: &BlockClaim, version: &str) -> 
 }
 
 fn selector(fields: &[(&str, &str)]) -> String {
-    let term = |(field, value): &(&str, &str)| {
-        let value = value
-            .replace('\\', r"\\")
-            .replace(',', r"\,")
-            .replace('=', r"\=");
-        format!("spec.{field}={value}")
-    };
+    let term = |(field, value): &(&str, &str)| format!("spec.{field}={}", selector_value(value));
     fields.iter().map(term).collect::<Vec<_>>().join(",")
 }
 

@@ -77,6 +77,7 @@ impl Kubernetes<'_> {
             && claim.spec.addresses == addresses;
         Ok(self.is_known(claim)
             && claim.mark().is_none()
+            && claim.has_note_of(&self.written)
             && (names_this_machine || claim.nodes().len() > 1))
     }
 

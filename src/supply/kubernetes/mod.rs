@@ -11,9 +11,11 @@ mod confirm;
 mod holders;
 mod mirror;
 mod orphans;
+mod pool_note;
 mod pools;
 mod requests;
 mod search;
+mod shortage;
 mod source;
 mod sticky;
 mod whereabouts;
@@ -22,6 +24,7 @@ mod yielding;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -29,7 +32,8 @@ use ipnet::IpNet;
 pub use adopt::{Adoption, adopt};
 pub use claims::{BlockClaim, Spec};
 pub use mirror::Mirror;
-pub use orphans::release_node;
+pub use orphans::{collect, release_node};
+pub use pool_note::PoolNote;
 pub use pools::{PoolResource, pools_of};
 pub use requests::AddressRequest;
 pub(super) use source::Source;
@@ -40,7 +44,7 @@ pub use workloads::workload_of;
 use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Outcome};
 use crate::address::AddressSet;
 use crate::allocate::{Block, BlockRequest, Claim, Origin, OwnClaim};
-use crate::config::{AddressPool, Config, Whereabouts};
+use crate::config::{AddressPool, Config, Layout, Whereabouts};
 use crate::host;
 use crate::kube::{Api, ApiError, List, Node};
 use claims::{CLAIMS, Freshness, region};
@@ -56,6 +60,8 @@ pub struct Kubernetes<'a> {
     /// Whether the network's workloads keep their addresses.
     is_sticky: bool,
     has_address_pools: bool,
+    /// Empty unless the configuration has the pools.
+    written: Rc<Layout>,
     /// Present if whereabouts may have given out addresses of the network.
     whereabouts: Option<&'a Whereabouts>,
     /// Empty if the cluster has no such Node.
@@ -82,6 +88,7 @@ impl<'a> Kubernetes<'a> {
             machine_id: host::machine_id(),
             is_sticky: config.sticky,
             has_address_pools: false,
+            written: Rc::default(),
             whereabouts: config.whereabouts(),
             own_node: OnceCell::new(),
             known: RefCell::default(),
@@ -152,7 +159,13 @@ impl<'a> Kubernetes<'a> {
             addresses: self.own_node()?.next_hops(),
             ..self.spec(block)
         };
-        claims::create(self.api, &BlockClaim::new(spec, origin))
+        self.submit(BlockClaim::new(spec, origin))
+    }
+
+    /// `None` if the name is taken.
+    fn submit(&self, mut claim: BlockClaim) -> Result<Option<BlockClaim>> {
+        claim.note_pool(&self.written);
+        claims::create(self.api, &claim)
     }
 
     fn renew(&self, mut claim: BlockClaim) -> Result<Option<BlockClaim>> {
@@ -168,6 +181,7 @@ impl<'a> Kubernetes<'a> {
             claim.set_origin(Origin::Adopted);
         }
         claim.forget_heir();
+        claim.note_pool(&self.written);
         claim.set_mark(None);
         claims::update(self.api, &claim)
     }
@@ -263,11 +277,7 @@ impl Ledger for Kubernetes<'_> {
     }
 
     fn collect_nodes(&self, grace: Duration, dry_run: bool) -> LedgerResult<Vec<Collected>> {
-        let collected = orphans::collect(self.api, grace, dry_run)?;
-        if !dry_run {
-            requests::delete_expired(self.api)?;
-        }
-        Ok(collected)
+        Ok(collect(self.api, grace, dry_run)?)
     }
 }
 

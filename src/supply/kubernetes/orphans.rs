@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::claims::{self, BlockClaim};
-use super::{Result, workloads};
+use super::{Result, requests, workloads};
 use crate::address::Span;
 use crate::allocate::Origin;
 use crate::host;
@@ -23,20 +23,27 @@ impl Machines {
         Ok(Machines(Node::list(api)?.into_iter().map(entry).collect()))
     }
 
-    /// Why `node` cannot be the claim's any more. A machine ID that is missing proves nothing.
     fn gone(&self, node: &str, claim: &BlockClaim) -> Option<&'static str> {
-        let claimed = &claim.spec.machine_id;
-        match self.0.get(node).map(Node::machine_id) {
-            None => Some("its Node is gone"),
-            Some(id) if id == claimed || id.is_empty() || claimed.is_empty() => None,
-            // A migrating VM's claim names the machine of only one holder, and for a while after.
-            Some(_) if claim.is_sticky() && !claim.names_its_holder() => None,
-            Some(_) => Some("its Node is now another machine"),
-        }
+        claim.why_orphaned(self.0.get(node).map(Node::machine_id))
     }
 
     fn orphaned(&self, claim: &BlockClaim) -> Option<&'static str> {
         (claim.nodes().iter()).find_map(|node| self.gone(node, claim))
+    }
+}
+
+impl BlockClaim {
+    /// Why it cannot be a node's any more, given the machine ID of that Node if there is one. An
+    /// empty ID proves nothing.
+    pub fn why_orphaned(&self, machine_id: Option<&str>) -> Option<&'static str> {
+        let claimed = &self.spec.machine_id;
+        match machine_id {
+            None => Some("its Node is gone"),
+            Some(id) if id == claimed || id.is_empty() || claimed.is_empty() => None,
+            // A migrating VM's claim names the machine of only one holder, and for a while after.
+            Some(_) if self.is_sticky() && !self.names_its_holder() => None,
+            Some(_) => Some("its Node is now another machine"),
+        }
     }
 }
 
@@ -124,18 +131,14 @@ pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collecte
             sweep.free_if_unwanted(unheld)?;
         }
     }
+    if !dry_run {
+        requests::delete_expired(api)?;
+    }
     Ok(sweep.collected)
 }
 
 /// Frees the claims of a node that is off, in every network, and lets its sticky addresses move.
-pub fn release_node(api: &Api, node: &str, force: bool, dry_run: bool) -> Result<Vec<Collected>> {
-    let found = Node::get(api, node).map_err(for_administrators)?;
-    if !force && found.is_some_and(|it| it.is_ready()) {
-        return Err(ApiError::NotReady(format!(
-            "Node {node:?} is Ready, so its pods may be using these addresses; shut it down, or \
-             add --force"
-        )));
-    }
+pub fn release_node(api: &Api, node: &str, dry_run: bool) -> Result<Vec<Collected>> {
     let mut sweep = Sweep {
         api,
         dry_run,

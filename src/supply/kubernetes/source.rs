@@ -124,6 +124,7 @@ impl BlockSource for Source<'_> {
         let space = self.address_space.unwrap_or_default();
         Some(Box::new(Kubernetes {
             has_address_pools: self.written.is_none(),
+            written: self.written.clone().unwrap_or_default(),
             ..Kubernetes::new(api, self.config, space, &self.node)
         }))
     }

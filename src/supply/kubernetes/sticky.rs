@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::claims::{self, BlockClaim, Freshness, Spec, region};
 use super::search::{Search, Step};
-use super::{Kubernetes, Result, Verdict, granted};
+use super::{Kubernetes, Result, Verdict, granted, shortage};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{Binding, BlockRequest, Claim, Move, Workload, next_move};
 use crate::kube::ApiError;
@@ -141,7 +141,7 @@ impl Kubernetes<'_> {
                     search.learn_region(region, self.in_region(region, Freshness::Latest)?);
                 }
                 Step::GiveUp => {
-                    let why = "every block of it is claimed".into();
+                    let why = shortage::describe(&request.pool.eligible, search.claims());
                     return Ok(Err(self.taken(request, search.claims(), why)));
                 }
             }
@@ -155,7 +155,7 @@ impl Kubernetes<'_> {
         };
         let mut claim = BlockClaim::for_workload(spec, &request.workload);
         claim.add_holder(self.node, &request.pod);
-        claims::create(self.api, &claim)
+        self.submit(claim)
     }
 
     /// Of two claims that overlap, or that are for one workload, the later sees the earlier and

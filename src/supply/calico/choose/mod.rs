@@ -3,6 +3,8 @@
 //! The order is calico-ipam's: the node's blocks, a new block, an abandoned one, then borrowing.
 //! Only in a roomy pool does a new block come before the headroom of the node's own.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 use xxhash_rust::xxh64::xxh64;
 
@@ -12,6 +14,7 @@ use super::pools::Limits;
 use crate::address::{Address, AddressSet};
 use crate::allocate::{BlockRequest, Marking, whole_block};
 use crate::config::Pool;
+use crate::supply::largest_holders;
 
 pub const AT_OWN_LIMIT: &str = "this node has as many blocks as \"maxBlocksPerNode\" allows";
 
@@ -202,17 +205,23 @@ impl Stock<'_> {
         if !self.request.may_add_block {
             return AT_OWN_LIMIT.into();
         }
-        if self.limits.is_strict {
-            return "every block of it is claimed, and Calico's strictAffinity forbids borrowing"
-                .into();
-        }
+        let mut marked = BTreeMap::<&str, u128>::new();
         let others = self.blocks_where(|block| !self.is_own(block));
-        let marked = others.map(|(_, block)| block.select(|it| it.is_mark()).size());
-        match marked.sum::<u128>() {
-            0 => "Calico has allocated all the others".into(),
-            count => {
-                format!("the others are allocated, but for {count} that other nodes have marked")
-            }
+        for (_, mark) in others
+            .flat_map(|(_, block)| block.holders())
+            .filter(|(_, it)| it.is_mark())
+        {
+            *marked.entry(mark.field("node")).or_default() += 1;
+        }
+        let count: u128 = marked.values().sum();
+        let strict = "every block of it is claimed, and Calico's strictAffinity forbids borrowing";
+        match (self.limits.is_strict, largest_holders(marked)) {
+            (true, None) => strict.into(),
+            (true, Some(nodes)) => format!("{strict} (marked: {nodes})"),
+            (false, None) => "Calico has allocated all the others".into(),
+            (false, Some(nodes)) => format!(
+                "the others are allocated, but for {count} that other nodes have marked ({nodes})"
+            ),
         }
     }
 }

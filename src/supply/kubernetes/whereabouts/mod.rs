@@ -108,7 +108,7 @@ impl Kubernetes<'_> {
     /// The UIDs of this node's pods that have not finished.
     pub fn own_pods(&self) -> Result<Vec<String>> {
         let mut uids = Vec::new();
-        PodObject::for_each(self.api, &format!("spec.nodeName={}", self.node), |pod| {
+        PodObject::for_each(self.api, Some(self.node), |pod| {
             uids.extend((!pod.has_finished()).then_some(pod.metadata.uid));
         })?;
         Ok(uids)

@@ -1,77 +1,12 @@
-use serde::Serialize;
+//! A network as its node has it.
 
-use super::configs::{Configs, Credentials};
-use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, or_dash};
-use super::{Result, Status};
-use crate::address::Address;
+use super::Args;
+use crate::cli::output::{BAD, PLAIN, Page, TITLE, WORRYING, or_dash};
 use crate::config::Openness;
 use crate::inspect::figure;
-use crate::inspect::report::{BlockUsage, Depth, LeaseState, LeaseView, Report, Standing};
+use crate::inspect::report::{BlockUsage, LeaseState, LeaseView, Report};
 
-/// Show how full each pool is, and who holds what
-///
-/// Takes no lock and changes nothing. Leases are this host's; with a cluster's ledger, blocks are
-/// those of every node. JSON always has the pools, blocks and leases.
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  block-ipam show
-  block-ipam show --blocks --leases
-  block-ipam show --ip 10.233.64.17
-  block-ipam show --output json | jq '.networks[].pools'")]
-pub struct Args {
-    /// List the blocks
-    #[arg(long)]
-    blocks: bool,
-
-    /// List the leases
-    #[arg(long)]
-    leases: bool,
-
-    /// Say what is known of one address; exit with 1 if no network has it
-    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
-    ip: Option<Address>,
-
-    #[command(flatten)]
-    configs: Configs,
-
-    #[command(flatten)]
-    credentials: Credentials,
-
-    #[command(flatten)]
-    output: Output,
-}
-
-/// Takes an address as `ip address` and CNI results print it, too.
-fn parse_address(word: &str) -> std::result::Result<Address, &'static str> {
-    crate::config::parse_requested(word.trim()).ok_or("not an IPv4 or IPv6 address")
-}
-
-pub fn run(args: Args) -> Result<Status> {
-    let reports = args
-        .configs
-        .networks()
-        .with(&args.credentials)
-        .reports(Depth::Cluster);
-    let whole = reports.is_whole();
-    let Some(address) = args.ip else {
-        args.output
-            .networks(&reports.items, |page, report| overview(page, report, &args))?;
-        return Ok(Status::fine_if(whole));
-    };
-    let lookups = reports
-        .items
-        .into_iter()
-        .filter_map(|report| Lookup::of(report, address));
-    let lookups: Vec<_> = lookups.collect();
-    args.output
-        .networks(&lookups, |page, lookup| lookup.write(page))?;
-    if lookups.is_empty() && whole {
-        return Err(format!("{address} is in no pool, range or block").into());
-    }
-    Ok(Status::fine_if(whole))
-}
-
-fn overview(page: &mut Page, report: &Report, args: &Args) {
+pub fn overview(page: &mut Page, report: &Report, args: &Args) {
     let Report {
         name, node, mode, ..
     } = report;
@@ -230,12 +165,12 @@ fn leases(page: &mut Page, leases: &[LeaseView]) {
 }
 
 /// A runtime's 64 hex digits, cut as `crictl` cuts them.
-fn short_id(id: &str) -> &str {
+pub fn short_id(id: &str) -> &str {
     let generated = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     if generated { &id[..13] } else { id }
 }
 
-fn age(seconds: u64) -> String {
+pub fn age(seconds: u64) -> String {
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match seconds {
         ..60 => format!("{seconds}s"),
@@ -246,12 +181,12 @@ fn age(seconds: u64) -> String {
 }
 
 /// Rounded down, so that only what is full reads 100.
-fn percent(part: u128, total: u128) -> u128 {
+pub fn percent(part: u128, total: u128) -> u128 {
     part.saturating_mul(100).checked_div(total).unwrap_or(100)
 }
 
 /// `█` is used, `▒` claimed and `░` neither. Any use shows, and only what is full looks full.
-fn bar(used: u128, claimed: u128, total: u128) -> String {
+pub fn bar(used: u128, claimed: u128, total: u128) -> String {
     const WIDTH: usize = 20;
     let cells = |part: u128| match part {
         _ if part >= total => WIDTH,
@@ -265,64 +200,6 @@ fn bar(used: u128, claimed: u128, total: u128) -> String {
         "░".repeat(WIDTH - grey),
     ];
     format!("{} {:>3}%", shades.concat(), percent(used, total))
-}
-
-/// A report cut down to one address.
-#[derive(Serialize)]
-struct Lookup {
-    address: Address,
-    status: Standing,
-    #[serde(flatten)]
-    report: Report,
-}
-
-impl Lookup {
-    fn of(mut report: Report, address: Address) -> Option<Lookup> {
-        let status = report.narrow(address)?;
-        Some(Lookup {
-            address,
-            status,
-            report,
-        })
-    }
-
-    fn write(&self, page: &mut Page) {
-        let Lookup {
-            address,
-            status,
-            report,
-        } = self;
-        page.line(
-            TITLE,
-            format_args!("{address} in network {}: {status}", report.name),
-        );
-        let mut fact = |name: &str, value: Option<String>| {
-            if let Some(value) = value {
-                page.line(PLAIN, format_args!("  {name:<11}{value}"));
-            }
-        };
-        for pool in &report.pools {
-            fact("Pool", Some(pool.title.clone()));
-        }
-        for BlockUsage {
-            cidr, node, state, ..
-        } in &report.blocks
-        {
-            fact("Block", Some(format!("{cidr} of node {node}, {state}")));
-        }
-        for lease in &report.leases {
-            fact(
-                "Lease",
-                Some(lease.state.to_string()).filter(|_| lease.state != LeaseState::Leased),
-            );
-            fact("Pod", lease.pod());
-            fact("Pod UID", lease.pod_uid.clone());
-            fact("Container", lease.container_id.clone());
-            fact("Interface", lease.ifname.clone());
-            fact("Netns", lease.netns.clone());
-            fact("Age", lease.age_seconds.map(age));
-        }
-    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,56 @@
+//! The note on a claim that says which pool it is of. Pools are in the nodes' files, so this is all
+//! that the cluster knows of them. No address is leased on its word.
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::claims::BlockClaim;
+use crate::address::{AddressSet, Span};
+use crate::config::{Layout, Pool};
+
+const KEY: &str = "block-ipam.io/pool";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct PoolNote {
+    pub cidr: IpNet,
+    pub range: Span,
+    /// How many of its addresses a pod can have.
+    pub total: u128,
+    /// How many of those are in this claim.
+    pub here: u128,
+}
+
+impl PoolNote {
+    pub fn new(pool: &Pool, block: IpNet) -> PoolNote {
+        let leasable = pool.eligible.union(&pool.on_request);
+        PoolNote {
+            cidr: pool.cidr,
+            range: pool.range,
+            total: leasable.size(),
+            here: leasable.intersect(&AddressSet::of(block)).size(),
+        }
+    }
+
+    pub fn among(layout: &Layout, block: IpNet) -> Option<PoolNote> {
+        let pool = layout.pools().find(|pool| pool.has(block))?;
+        Some(PoolNote::new(pool, block))
+    }
+}
+
+impl BlockClaim {
+    pub fn pool_note(&self) -> Option<PoolNote> {
+        serde_json::from_str(self.metadata.annotations.get(KEY)?).ok()
+    }
+
+    /// The claim of a pool that is no longer configured keeps the note that it has.
+    pub(super) fn note_pool(&mut self, layout: &Layout) {
+        let note = PoolNote::among(layout, self.spec.cidr);
+        if let Some(Ok(note)) = note.as_ref().map(serde_json::to_string) {
+            self.metadata.annotations.insert(KEY.into(), note);
+        }
+    }
+
+    pub(super) fn has_note_of(&self, layout: &Layout) -> bool {
+        PoolNote::among(layout, self.spec.cidr).is_none_or(|it| Some(it) == self.pool_note())
+    }
+}
