@@ -171,3 +171,49 @@ fn metrics_count_idle_marks_and_alerts_go_by_what_calico_has_left() {
     site.limits(true, 0);
     assert_alerts(&metrics(), TICKING, &["PoolNearlyClaimed"]);
 }
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn with_only_a_kubeconfig_the_cluster_is_shown_checked_and_rid_of_a_dead_nodes_marks() {
+    let site = Site::with_pool("10.64.0.0/16", 29);
+    let (n1, n2) = (site.node("n1"), site.node("n2"));
+    let (web, db) = (n1.add("web").ips(), n2.add("db").ips());
+    site.pod("n1", "web", &web);
+    site.pod("n2", "db", &db);
+    let admin = site.admin_kubeconfig();
+    let run = |args: &[&str]| {
+        let mut command = site.on_network("cp", crate::support::EXE);
+        crate::support::Reply::of(command.args(args).env("KUBECONFIG", &admin))
+    };
+    let shown = run(&["show", "--output", "json"]).ok().json();
+    let pool = &shown["cluster"]["networks"][0]["pools"][0];
+    assert_eq!(
+        [&pool["total"], &pool["claimed"], &pool["used"]],
+        [65536, 16, 2]
+    );
+    assert_says(
+        &run(&["show", "--ip", &db[0].to_string()]).stdout,
+        "default/db on node n2",
+    );
+    run(&["check"]).ok();
+
+    site.pod("n2", "twin", &web);
+    site.delete("/api/v1/nodes/n2");
+    let report = run(&["check"]).stdout;
+    for words in [
+        "duplicate",
+        "default/twin on node n2, which has no claim",
+        "release --node n2",
+    ] {
+        assert_says(&report, words);
+    }
+    assert_says(&run(&["gc", "--nodes"]).ok().stdout, "marked");
+    assert_says(
+        &run(&["release", "--node", "n2", "--dry-run"]).ok().stdout,
+        "would free 1",
+    );
+    assert_eq!(site.blocks(None).len(), 2);
+    run(&["release", "--node", "n2"]).ok();
+    assert_eq!(site.blocks(None), site.blocks(Some("n1")));
+    assert_eq!(site.all("blockaffinities").len(), 1);
+}

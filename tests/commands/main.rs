@@ -8,6 +8,7 @@ mod support;
 mod check;
 mod configs;
 mod gc;
+mod history;
 mod in_cluster;
 mod metrics;
 mod plan;
@@ -16,6 +17,7 @@ mod release;
 mod show;
 mod terminal;
 mod timers;
+mod unfiled;
 mod validate;
 
 use std::fs::OpenOptions;

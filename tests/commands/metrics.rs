@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::alerts::{RULES, STOPPED, TICKING, assert_alerts};
+use crate::support::alerts::{RULES, STOPPED, Scrape, TICKING, assert_alerts, assert_gives};
 use crate::support::{Network, run, tool};
 use crate::{complains, damage};
 
@@ -147,4 +147,89 @@ fn each_alert_fires_on_real_output_and_none_on_a_sound_network() {
     let mut cut_off = Network::new(json!({"subnet": "usePodCidr"}));
     cut_off.config["ipam"]["kubeconfig"] = json!(cut_off.path("missing"));
     fires(&cut_off, TICKING, &["ApiUnreachable"]);
+}
+
+#[test]
+fn adds_are_counted_by_outcome_even_when_they_come_at_once() {
+    let ipam = json!({"pools": "10.49.0.0/27", "blockSize": 28, "maxBlocksPerNode": 1});
+    let mut network = Network::new(ipam);
+    let calls =
+        Vec::from_iter((0..16).map(|pod| network.call("ADD", &format!("pod{pod}")).spawn()));
+    calls.into_iter().for_each(|call| _ = call.wait());
+    network
+        .call("ADD", "thief")
+        .args("IP=10.49.0.2")
+        .run()
+        .refused(101);
+    network
+        .call("ADD", "typo")
+        .ipam("pols", json!(1))
+        .run()
+        .refused(2);
+    network.config["ipam"]["maxBlocksPerNode"] = json!(0);
+    network.config["ipam"]["exclude"] = json!("10.49.0.16/28");
+    network.add("late").refused(100);
+
+    let reply = network.cli(&["metrics"]);
+    let samples = samples(&reply.ok().stdout);
+    let count = |outcome| samples[&*format!(r#"adds_total{{network="net",outcome="{outcome}"}}"#)];
+    let outcomes = [
+        "served",
+        "block-limit",
+        "unavailable",
+        "error",
+        "exhausted",
+        "waiting",
+    ];
+    assert_eq!(outcomes.map(count), ["14", "2", "1", "1", "1", "0"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_lease_counts_as_reclaimed_only_if_it_had_no_del() {
+    let network = Network::new(json!({"pools": "10.49.0.0/24"}));
+    for pod in ["deleted", "lost"] {
+        let netns = network.netns(pod);
+        network.call("ADD", pod).netns(&netns).run().ok();
+    }
+    network.del("deleted").ok();
+    let reclaimed = || {
+        let reply = network.cli(&["metrics"]);
+        samples(&reply.stdout)[r#"reclaimed_leases_total{network="net"}"#].to_owned()
+    };
+    network.cli(&["gc", "--dry-run"]).ok();
+    assert_eq!(reclaimed(), "0");
+    network.cli(&["gc"]).ok();
+    assert_eq!(reclaimed(), "1");
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn each_query_of_the_dashboard_finds_something_in_real_output() {
+    let own = Network::new(json!({"pools": "10.49.0.0/30"}));
+    own.add("a").ok();
+    let before = own.cli(&["metrics"]).stdout;
+    own.add("b").refused(100);
+    let after = own.cli(&["metrics"]).stdout;
+    let shared = Network::new(json!({"pools": "10.49.1.0/24", "kubeconfig": own.path("missing")}));
+    let shared = shared.cli(&["metrics"]).stdout;
+    let scrapes = [("n1", &before, &after), ("n2", &shared, &shared)];
+    let scrapes = scrapes.map(|(instance, before, after)| Scrape {
+        instance,
+        before,
+        after,
+    });
+
+    let dashboard: serde_json::Value =
+        serde_json::from_str(include_str!("../../conf/grafana/dashboard.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    assert!(!panels.is_empty());
+    for target in panels
+        .iter()
+        .flat_map(|it| it["targets"].as_array().unwrap())
+    {
+        let query = target["expr"].as_str().unwrap().replace("$network", "net");
+        let labels = ["{}".to_owned()].into_iter();
+        assert_gives(&scrapes, TICKING, &format!("group({query})"), labels);
+    }
 }

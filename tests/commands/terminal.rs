@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::support::{EXE, Network, Reply, run};
 use crate::{add_pod, block_ipam, complains};
 
-const COMMANDS: [&str; 9] = [
+const COMMANDS: [&str; 10] = [
+    "agent",
     "show",
     "validate",
     "plan",

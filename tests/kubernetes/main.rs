@@ -11,6 +11,8 @@ mod adopt;
 mod agent;
 mod claims;
 mod client;
+mod incidents;
+mod laptop;
 mod manifests;
 mod on_request;
 mod orphans;

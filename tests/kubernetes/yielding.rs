@@ -246,3 +246,38 @@ fn the_first_releases_manifests_serve_as_before_and_each_newer_feature_names_the
     let agent = a.daemon(&["agent", "--no-routes"]);
     assert!(agent.says("requests are unseen").contains(cure));
 }
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_node_with_no_block_is_told_the_clusters_figures_who_has_idle_addresses_and_the_cure() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "told");
+    for (node, cidr, status) in [
+        ("busy", "10.2.0.0/26", json!({"used": 62})),
+        ("idle", "10.2.0.64/26", json!({"used": 4})),
+        (
+            "gone",
+            "10.2.0.128/25",
+            json!({"used": 127, "orphanedSince": "2999-01-01T00:00:00Z"}),
+        ),
+    ] {
+        let claim = space.plant(node, cidr);
+        cluster.request(
+            "PATCH",
+            &crate::rig::path_of(&claim),
+            &json!({"status": status}),
+        );
+    }
+    let told = space
+        .node("a", json!({"pools": "10.2.0.0/24"}))
+        .add("late")
+        .refused(11);
+    for words in [
+        "253 for all nodes, 3 reserved",
+        "3 nodes; 66 last reported as leased; 127 on nodes that are gone",
+        "idle: 60 on \"idle\")",
+        "if this lasts, add a pool",
+    ] {
+        assert!(told.contains(words), "{told}");
+    }
+}

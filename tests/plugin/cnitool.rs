@@ -88,3 +88,29 @@ fn ptp_takes_the_result_of_every_version_it_knows_and_relays_a_refusal() {
         run(&mut host.cnitool("del", "net", &pod));
     }
 }
+
+#[test]
+#[ignore = "needs root, cnitool and bridge"]
+fn the_readmes_lines_connect_two_namespaces_and_leave_a_clean_host() {
+    let mut examples = include_str!("../../README.md").split("```sh\n");
+    let example = examples.find(|it| it.contains("cnitool add")).unwrap();
+    let (lines, _) = example.split_once("```").unwrap();
+    let checkout = tempfile::tempdir().unwrap();
+    let host = r#"mkdir -p target/release; ln -s "$0" target/release; ln -s "$1/conf" .
+        mount -t tmpfs none /run; mount -t tmpfs none /var/lib; PATH=$PATH:${2%/*}"#;
+    let left = "echo left:; ip netns; ip -brief link | grep -v '^lo ' || :; find /var/lib -type f";
+    let mut shell = std::process::Command::new("unshare");
+    shell.args([
+        "--mount",
+        "--net",
+        "sh",
+        "-ec",
+        &format!("{host}\n{lines}{left}"),
+    ]);
+    shell
+        .args([EXE, env!("CARGO_MANIFEST_DIR")])
+        .arg(tool("cnitool"));
+    let output = run(shell.current_dir(&checkout));
+    assert_mentions(&output, &["1 received", "10.22.0.3  -"]);
+    assert!(output.ends_with("left:\n"), "{output}");
+}

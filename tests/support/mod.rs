@@ -58,6 +58,14 @@ pub fn run(command: &mut Command) -> String {
     reply.stdout
 }
 
+/// Whether a file of the state only tells people and commands of calls, and decides no lease.
+pub fn is_a_note(path: &Path) -> bool {
+    let name = path.file_name().unwrap().to_string_lossy();
+    [".config.json", ".counters", ".history", ".routes"]
+        .iter()
+        .any(|note| name.starts_with(note))
+}
+
 /// Every file below a folder with its bytes, to show that nothing changed.
 pub fn snapshot(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = BTreeMap::new();

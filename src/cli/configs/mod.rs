@@ -239,8 +239,13 @@ impl Configs {
             if self.config.is_empty() {
                 places.insert(0, DEFAULT_FOLDER.into());
             }
+            let cluster = if self.are_named() {
+                ""
+            } else {
+                ", or a cluster with --kubeconfig"
+            };
             complain(format_args!(
-                "no network{} in {places:?} uses block-ipam; name its file with --config",
+                "no network{} in {places:?} uses block-ipam; name its file with --config{cluster}",
                 called.unwrap_or_default()
             ));
             found.failures += 1;
