@@ -7,9 +7,16 @@ use serde_json::json;
 
 use crate::cluster::eventually;
 use crate::outage::Outage;
-use crate::rig::{Space, alone, path_of, shared, waits_for_others};
+use crate::rig::{Daemon, Space, alone, path_of, shared, waits_for_others};
 use crate::routes::{Table, plant};
 use crate::support::{Reply, run};
+
+/// But for saying that these tests' pods have no netns.
+#[track_caller]
+fn assert_is_quiet(agent: &Daemon) {
+    let log = agent.log();
+    assert!(log.lines().all(|it| it.contains("no network namespace")), "{log}");
+}
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
@@ -37,7 +44,7 @@ fn owners_yield_with_no_gc_until_the_pool_is_full_and_pods_start_without_them() 
         (c.add("late").code() == Some(100)).then_some(())
     });
     for agent in agents {
-        assert_eq!(agent.log(), "");
+        assert_is_quiet(&agent);
     }
     a.del("first");
     a.add("second").ok();
@@ -115,10 +122,11 @@ fn the_agent_finds_a_network_that_has_no_file_at_its_first_add_and_does_not_rout
     let mut command = a.program(crate::support::EXE);
     command.args(["agent", "--config"]).arg(empty);
     command.arg("--data-dir").arg(a.network.data_dir());
-    let agent = crate::rig::Daemon::start(command, a.network.path("log"));
+    let agent = Daemon::start(command, a.network.path("log"));
     a.add("first").ok();
     eventually("the owner has yielded", || {
         b.add("late").success().then_some(())
     });
-    assert_eq!((table.ours(), agent.log()), (Vec::new(), String::new()));
+    assert!(table.ours().is_empty());
+    assert_is_quiet(&agent);
 }
