@@ -114,7 +114,7 @@ fn bash_completes_a_commands_flags() {
     let offered = run(Command::new("bash")
         .args(["-c", complete])
         .arg(script.path()));
-    assert_eq!(offered, "--container --config\n");
+    assert_eq!(offered, "--container --config --context\n");
 }
 
 #[test]

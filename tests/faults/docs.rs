@@ -16,8 +16,11 @@ fn quoted(text: &str) -> impl Iterator<Item = &str> {
 
 fn is_test(name: &str) -> bool {
     let (module, function) = name.rsplit_once("::").unwrap();
-    let folder = if module == "fuzz" { "src" } else { "tests" };
-    let file = format!("{folder}/{}.rs", module.replace("::", "/"));
+    let file = match module {
+        "fuzz" => "src/fuzz.rs".to_owned(),
+        "simulation" => "src/allocate/simulation/mod.rs".to_owned(),
+        _ => format!("tests/{}.rs", module.replace("::", "/")),
+    };
     let source = fs::read_to_string(path(&file)).unwrap_or_default();
     let tests = source.split("#[test]").skip(1);
     let mut signatures = tests.filter_map(|test| Some(test.split_once("fn ")?.1));

@@ -15,7 +15,10 @@ use crate::support::{Reply, run};
 #[track_caller]
 fn assert_is_quiet(agent: &Daemon) {
     let log = agent.log();
-    assert!(log.lines().all(|it| it.contains("no network namespace")), "{log}");
+    assert!(
+        log.lines().all(|it| it.contains("no network namespace")),
+        "{log}"
+    );
 }
 
 #[test]

@@ -152,6 +152,12 @@ fn with_nodes_under_real_multus_we_take_over_from_real_whereabouts_with_pods_run
     for node in ["n1", "n2"] {
         cluster.run(&["plugin", node, EXE, "whereabouts"]);
     }
+    // One node goes on with whereabouts' token, and the other takes its kubelet's credential.
+    let own = json!({"kubernetes": {"kubeconfig": "/etc/kubernetes/kubelet.conf"}});
+    cluster.sh(
+        "n2",
+        &format!("echo '{own}' >/etc/cni/net.d/whereabouts.d/whereabouts.conf"),
+    );
     create_pod(&cluster, "n1-new");
     eventually("the pod's event names the cure", || {
         let events = cluster.get("/api/v1/namespaces/default/events").to_string();

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use crate::common::*;
+use crate::support::records;
 
 /// tests/fixtures/format-1, which was written in a boot that has long ended. Never make it again.
 fn fixture() -> Network {
@@ -81,7 +82,7 @@ fn a_newer_format_is_refused_untouched() {
         .replacen("format=1", "format=2", 1);
     for text in [&same_size, "block-ipam format=10\n"] {
         fs::write(&last, text).unwrap();
-        let before = snapshot(&network.data_dir());
+        let before = records(&network.data_dir());
         for reply in [
             network.add("b"),
             network.del("a"),
@@ -94,6 +95,6 @@ fn a_newer_format_is_refused_untouched() {
         for command in [&["gc"][..], &["release", "--container", "a", "--force"]] {
             assert_eq!(network.cli(command).status, Some(1));
         }
-        assert!(snapshot(&network.data_dir()) == before);
+        assert!(records(&network.data_dir()) == before);
     }
 }

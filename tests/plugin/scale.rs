@@ -2,6 +2,7 @@
 //! 256 MiB, and walking any of these pools by address or by block would need far more.
 
 use crate::common::*;
+use crate::support::records;
 
 fn frugal(call: Call) -> Reply {
     call.wrapper(["prlimit", "--cpu=2", "--data=268435456"])
@@ -40,7 +41,7 @@ fn a_huge_pool_takes_no_more_disk_than_a_small_one() {
     let bytes = |cidrs| {
         both_modes(cidrs).map(|network| {
             frugal(network.call("ADD", "a")).ok();
-            snapshot(&network.data_dir())
+            records(&network.data_dir())
                 .values()
                 .map(Vec::len)
                 .sum::<usize>()

@@ -58,12 +58,12 @@ pub fn run(command: &mut Command) -> String {
     reply.stdout
 }
 
-/// Whether a file of the state only tells people and commands of calls, and decides no lease.
-pub fn is_a_note(path: &Path) -> bool {
-    let name = path.file_name().unwrap().to_string_lossy();
-    [".config.json", ".counters", ".history", ".routes"]
-        .iter()
-        .any(|note| name.starts_with(note))
+/// A snapshot without the files that only tell people and commands of calls.
+pub fn records(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let notes = [".config.json", ".counters", ".history"];
+    let mut files = snapshot(folder);
+    files.retain(|path, _| !notes.iter().any(|note| path.ends_with(note)));
+    files
 }
 
 /// Every file below a folder with its bytes, to show that nothing changed.

@@ -26,7 +26,7 @@ impl Configs {
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
         let is_manifest = attachments::is_manifest(file, text);
         let found = if is_manifest {
-            sections_in_manifests(file, text, named)
+            sections_in_manifests(file, text)
         } else {
             sections_in(file, text, None, named)
         };
@@ -90,11 +90,11 @@ pub(super) fn contents(file: &Path) -> Result<Vec<u8>> {
 type Sections = Vec<(String, Result<Loaded>)>;
 
 /// One that is wrong spoils no other.
-fn sections_in_manifests(file: &Path, text: &[u8], named: bool) -> Result<Sections> {
+fn sections_in_manifests(file: &Path, text: &[u8]) -> Result<Sections> {
     let mut all = Sections::new();
     for attachment in attachments::read(text)? {
         let (name, config) = (attachment.name(), attachment.spec.config.as_bytes());
-        let found = sections_in(file, config, Some(name), named);
+        let found = sections_in(file, config, Some(name), true);
         for (network, section) in found.unwrap_or_else(|error| vec![(name.into(), Err(error))]) {
             let explained = |error| format!("NetworkAttachmentDefinition {name}: {error}").into();
             all.push((network, section.map_err(explained)));
