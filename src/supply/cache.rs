@@ -16,8 +16,8 @@ const FRESH_FOR: Duration = Duration::from_secs(30);
 const USABLE_FOR: Duration = Duration::from_secs(3600);
 /// How long a silent API server, or a full pool, is not asked again.
 const LEFT_ALONE_FOR: Duration = Duration::from_secs(5);
-/// How long a refresh may go by the node's files to know which claims to read.
-const LISTED_FOR: Duration = Duration::from_secs(600);
+/// How long a refresh may go by the node's files to know which claims to read. `gc` never does.
+const LISTED_FOR: Duration = Duration::from_secs(1800);
 const NAMESPACES_KEPT: usize = 256;
 
 /// The pools that a ledger dictates.
