@@ -21,6 +21,7 @@
 //! | `inspect` | reports, validation and planning |
 //! | `routes` | routes to other nodes' blocks, and their watcher |
 //! | `agent` | a node's one long-running process: the watcher, yielding, and metrics over HTTP |
+//! | `install` | puts the executable on a node, also in another plugin's place, and takes it off |
 //! | `cni` | the environment and standard input in, a result or an error out |
 //! | `cli` | the operator's commands |
 //!
@@ -37,6 +38,7 @@ mod evidence;
 pub mod fuzz;
 mod host;
 mod inspect;
+mod install;
 mod kube;
 mod network;
 mod recovery;

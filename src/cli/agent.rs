@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::changes::Changed;
 use super::configs::Configs;
 use super::output::{Output, complain, hold_back_repeats};
+use super::place::Place;
 use super::routes::{tell, watched};
 use super::{Result, Status};
 use crate::agent::{Agent, MetricsServer};
@@ -18,7 +19,8 @@ use crate::store::Mode;
 ///
 /// It also gives this node's idle addresses to nodes that ask for them, at once. It finds networks
 /// as they come and go. Pods start without it, and the routes stay when it ends. Run it as root in
-/// the host's namespaces.
+/// the host's namespaces. With --in-place-of, it takes that plugin's place again whenever an
+/// installer has put the plugin back.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   block-ipam agent
@@ -38,6 +40,9 @@ pub struct Args {
     gc_interval: Duration,
 
     #[command(flatten)]
+    place: Place,
+
+    #[command(flatten)]
     configs: Configs,
 
     #[command(flatten)]
@@ -54,6 +59,16 @@ fn parse_interval(word: &str) -> std::result::Result<Duration, String> {
 /// Each duty has a thread, so that one that waits holds up no other.
 pub fn run(args: Args) -> Result<Status> {
     hold_back_repeats();
+    args.place.enter()?;
+    if let Some(stand_in) = args.place.stand_in() {
+        thread::Builder::new().spawn(move || {
+            stand_in.keep_place(|taken| match taken {
+                Ok(true) => complain(format_args!("took the place of {}", stand_in.plugin)),
+                Ok(false) => {}
+                Err(error) => complain(error),
+            })
+        })?;
+    }
     let args = Arc::new(args);
     if let Some(address) = args.metrics_address {
         let server = MetricsServer::bind(address)

@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use super::configs::Configs;
+use super::configs::{Configs, Gathered, Loaded};
 use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, or_dash};
 use super::{Result, Status, mode};
 use crate::inspect::counted;
@@ -37,8 +37,20 @@ struct Report {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let dry_run = args.dry_run;
-    let visited = args.configs.networks().visit(|network| {
+    let done = hand(&args.configs.networks(), args.dry_run);
+    if done.items.is_empty() && done.is_whole() {
+        return Err("hand-back needs a network with the calico ledger".into());
+    }
+    report(&args.output, &done)
+}
+
+/// A node that has never leased an address has no such network.
+pub fn whatever_there_is(configs: &Configs) -> Result<Status> {
+    report(&Output::TEXT, &hand(&configs.networks_if_any(), false))
+}
+
+fn hand(networks: &Gathered<Loaded>, dry_run: bool) -> Gathered<Report> {
+    let visited = networks.visit(|network| {
         let name = network.name().to_owned();
         Ok(hand_back(network, mode(dry_run))?.map(|done| Report {
             name,
@@ -46,15 +58,17 @@ pub fn run(args: Args) -> Result<Status> {
             done,
         }))
     });
-    let whole = visited.is_whole();
-    let reports: Vec<Report> = visited.items.into_iter().flatten().collect();
-    if reports.is_empty() && whole {
-        return Err("hand-back needs a network with the calico ledger".into());
+    Gathered {
+        items: visited.items.into_iter().flatten().collect(),
+        failures: visited.failures,
     }
-    args.output.networks(&reports, write)?;
-    let mut leases = reports.iter().flat_map(|report| &report.done.leases);
+}
+
+fn report(output: &Output, done: &Gathered<Report>) -> Result<Status> {
+    output.networks(&done.items, write)?;
+    let mut leases = done.items.iter().flat_map(|report| &report.done.leases);
     Ok(Status::fine_if(
-        whole && leases.all(|lease| lease.problem.is_none()),
+        done.is_whole() && leases.all(|lease| lease.problem.is_none()),
     ))
 }
 

@@ -10,14 +10,17 @@ mod completions;
 mod configs;
 mod gc;
 mod hand_back;
+mod install;
 mod man;
 mod manifests;
 mod metrics;
 mod output;
+mod place;
 mod plan;
 mod release;
 mod routes;
 mod show;
+mod uninstall;
 mod validate;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -76,6 +79,11 @@ enum Command {
     Metrics(metrics::Args),
     Routes(routes::Args),
     Agent(agent::Args),
+    Install(install::Args),
+    Uninstall(uninstall::Args),
+    /// Keeps a pod Ready once it has uninstalled, since the image has no other program.
+    #[command(hide = true)]
+    Pause,
     Manifests(manifests::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -95,6 +103,11 @@ impl Command {
             Command::Metrics(args) => metrics::run(args),
             Command::Routes(args) => routes::run(args),
             Command::Agent(args) => agent::run(args),
+            Command::Install(args) => install::run(args),
+            Command::Uninstall(args) => uninstall::run(args),
+            Command::Pause => loop {
+                std::thread::park();
+            },
             Command::Manifests(args) => manifests::run(args),
             Command::Completions(args) => completions::run(args),
             Command::Man(args) => man::run(args),

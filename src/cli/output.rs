@@ -35,6 +35,10 @@ pub struct Output {
 }
 
 impl Output {
+    pub const TEXT: Output = Output {
+        output: Format::Text,
+    };
+
     /// Prints `value` as JSON, or the page that `text` writes.
     pub fn print(&self, value: &impl Serialize, text: impl FnOnce(&mut Page)) -> Result<()> {
         match self.output {

@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use super::configs::Configs;
+use super::configs::{Configs, Gathered, Loaded};
 use super::output::{GOOD, Output, PLAIN, Page, or_dash, warn};
 use super::{Result, Status};
 use crate::inspect::figure;
@@ -22,7 +22,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Status> {
-    let sections = args.configs.sections();
+    let valid = checked(args.configs.sections());
+    args.output.networks(&valid.items, write)?;
+    Ok(Status::fine_if(valid.is_whole()))
+}
+
+/// The sections that ADD would take. Refusals and warnings are printed.
+pub fn checked(sections: Gathered<Loaded>) -> Gathered<Valid> {
     let mut valid = sections.try_map(|loaded| {
         let version = loaded.cni_version.clone()?;
         loaded.open(|it| validate(it, &loaded.file, version.name()))
@@ -33,8 +39,7 @@ pub fn run(args: Args) -> Result<Status> {
             warn(format_args!("{}: {warning}", network.file));
         }
     }
-    args.output.networks(&valid.items, write)?;
-    Ok(Status::fine_if(valid.is_whole()))
+    valid
 }
 
 fn write(page: &mut Page, network: &Valid) {

@@ -15,7 +15,7 @@ use nix::time::{ClockId, clock_gettime};
 use xxhash_rust::xxh64::xxh64;
 
 pub use netlink::{HostRoute, Netlink};
-pub use netns::{has_left, open_namespace, own_namespace};
+pub use netns::{enter_host_mounts, has_left, open_namespace, own_namespace};
 
 use crate::allocate::{Boot, Moment};
 use crate::config::NodeName;

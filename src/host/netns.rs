@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use nix::fcntl::OFlag;
+use nix::sched::{CloneFlags, setns};
 use nix::sys::statfs::{NSFS_MAGIC, statfs};
 
 use super::if_exists;
@@ -30,4 +31,13 @@ pub fn has_left(path: &Path, inode: u64) -> bool {
 /// The inode of this process's namespace of a kind, such as "mnt".
 pub fn own_namespace(kind: &str) -> io::Result<u64> {
     Ok(fs::metadata(Path::new("/proc/self/ns").join(kind))?.ino())
+}
+
+/// Leaves a container's files for the host's. The process must not have started a thread yet.
+pub fn enter_host_mounts() -> io::Result<()> {
+    let host = File::open("/proc/1/ns/mnt")?;
+    if host.metadata()?.ino() == own_namespace("mnt")? {
+        return Err(io::Error::other("process 1 has the same files"));
+    }
+    Ok(setns(host, CloneFlags::CLONE_NEWNS)?)
 }

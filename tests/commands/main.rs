@@ -10,6 +10,7 @@ mod configs;
 mod gc;
 mod history;
 mod in_cluster;
+mod install;
 mod metrics;
 mod plan;
 mod reading;

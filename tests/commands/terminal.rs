@@ -9,8 +9,10 @@ use serde_json::json;
 use crate::support::{EXE, Network, Reply, run};
 use crate::{add_pod, block_ipam, complains};
 
-const COMMANDS: [&str; 10] = [
+const COMMANDS: [&str; 12] = [
     "agent",
+    "install",
+    "uninstall",
     "show",
     "validate",
     "plan",

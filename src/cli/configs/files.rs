@@ -21,9 +21,13 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 impl Configs {
     /// A file that was `named` must be for us. One found in a folder may be another plugin's.
-    pub(super) fn read(&self, file: &Path, named: bool) -> Result<Vec<Result<Loaded>>> {
-        let bytes = contents(file)?;
-        let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
+    pub(super) fn read(
+        &self,
+        file: &Path,
+        bytes: &[u8],
+        named: bool,
+    ) -> Result<Vec<Result<Loaded>>> {
+        let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
         let is_manifest = attachments::is_manifest(file, text);
         let found = if is_manifest {
             sections_in_manifests(file, text)
@@ -55,7 +59,7 @@ impl Configs {
     }
 }
 
-pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry.doing("list", folder)?.path();
@@ -69,7 +73,7 @@ pub(super) fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// `-` is standard input, which a command that keeps running needs more than once.
-pub(super) fn contents(file: &Path) -> Result<Vec<u8>> {
+pub fn contents(file: &Path) -> Result<Vec<u8>> {
     static INPUT: OnceLock<std::result::Result<Vec<u8>, String>> = OnceLock::new();
     let read = |source: &mut dyn Read| {
         let mut bytes = Vec::new();

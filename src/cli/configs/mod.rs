@@ -10,6 +10,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub use credentials::{Credentials, Subject, is_kubectl_plugin};
+pub use files::{contents, files_in};
 
 use super::Result;
 use super::output::{complain, warn};
@@ -21,9 +22,9 @@ use crate::inspect::report::{Depth, Report};
 use crate::store::{Log, Store};
 use crate::supply::Network;
 
-const DEFAULT_FOLDER: &str = "/etc/cni/net.d";
+pub const DEFAULT_FOLDER: &str = "/etc/cni/net.d";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Configs {
     /// A .conf or .conflist file, NetworkAttachmentDefinitions, a folder of either, or - for
     /// standard input; may be repeated [default: /etc/cni/net.d]
@@ -70,6 +71,12 @@ impl<T> Gathered<T> {
                 complain(format_args!("{}: {error}", file.display()));
                 self.failures += 1;
             }
+        }
+    }
+
+    fn keep_all(&mut self, file: &Path, results: Result<Vec<Result<T>>>) {
+        for result in results.unwrap_or_else(|error| vec![Err(error)]) {
+            self.keep(file, result);
         }
     }
 
@@ -144,6 +151,22 @@ impl Loaded {
 }
 
 impl Configs {
+    pub fn in_folder(folder: PathBuf) -> Configs {
+        Configs {
+            config: vec![folder],
+            ..Configs::default()
+        }
+    }
+
+    /// The sections of files that are yet to be written. Each file must have one.
+    pub fn sections_in(files: &[(PathBuf, Vec<u8>)]) -> Gathered<Loaded> {
+        let mut all = Gathered::none(0);
+        for (file, bytes) in files {
+            all.keep_all(file, Configs::default().read(file, bytes, true));
+        }
+        all
+    }
+
     /// Every section in the files that uses this plugin. Finding none is a failure.
     pub fn sections(&self) -> Gathered<Loaded> {
         self.not_empty(self.in_files())
@@ -191,16 +214,15 @@ impl Configs {
             let files = if named {
                 Ok(vec![path.clone()])
             } else {
-                files::files_in(path)
+                files_in(path)
             };
             let files = files.unwrap_or_else(|error| {
                 all.keep(path, Err(error));
                 Vec::new()
             });
             for file in files {
-                for section in self.read(&file, named).unwrap_or_else(|it| vec![Err(it)]) {
-                    all.keep(&file, section);
-                }
+                let sections = contents(&file).and_then(|it| self.read(&file, &it, named));
+                all.keep_all(&file, sections);
             }
         }
         all

@@ -1,0 +1,99 @@
+use std::fs;
+
+use super::configs::Configs;
+use super::install::{Networks, say};
+use super::output::warn;
+use super::place::Place;
+use super::{Result, Status, hand_back};
+use crate::host::{Doing, if_exists};
+use crate::install::daemonset::uninstall_through;
+use crate::install::{Plugin, Restored, StandIn};
+use crate::kube::{Api, ambient_access};
+
+/// Undo install, given the same flags
+///
+/// Puts the original plugin back, with pods running, and removes the networks. Under Calico it also
+/// does what hand-back does. The executable, the state and the claims stay. Stop an agent that has
+/// --in-place-of first. It is safe to run again.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  block-ipam uninstall --in-place-of host-local
+  block-ipam uninstall --daemonset kube-system/block-ipam")]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true)
+    .args(["in_place_of", "networks", "on_host", "daemonset"]))]
+pub struct Args {
+    #[command(flatten)]
+    place: Place,
+
+    #[command(flatten)]
+    networks: Networks,
+
+    /// Instead, make this installer DaemonSet uninstall on every node, and wait for it
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parse_name)]
+    #[arg(conflicts_with_all = ["in_place_of", "networks", "on_host"])]
+    daemonset: Option<(String, String)>,
+
+    /// How long to wait for the DaemonSet
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "4m",
+        requires = "daemonset"
+    )]
+    timeout: humantime::Duration,
+}
+
+fn parse_name(word: &str) -> std::result::Result<(String, String), &'static str> {
+    let is_label = |text: &str| {
+        !text.is_empty() && (text.bytes()).all(|it| it.is_ascii_alphanumeric() || it == b'-')
+    };
+    let parts = word.split_once('/');
+    let parts = parts.filter(|(namespace, name)| is_label(namespace) && !name.is_empty());
+    let (namespace, name) = parts.ok_or("write it as in kube-system/block-ipam")?;
+    Ok((namespace.into(), name.into()))
+}
+
+pub fn run(args: Args) -> Result<Status> {
+    if let Some((namespace, name)) = &args.daemonset {
+        let access = ambient_access().ok_or("there is no kubeconfig in KUBECONFIG or ~/.kube")?;
+        let nodes = uninstall_through(&Api::new(&access), namespace, name, *args.timeout)?;
+        say(format_args!("nodes that have uninstalled: {nodes}"))?;
+        return Ok(Status::Fine);
+    }
+    let networks = args.networks.files()?;
+    args.place.enter()?;
+    for (_, path) in networks {
+        if if_exists(fs::remove_file(&path))
+            .doing("remove", &path)?
+            .is_some()
+        {
+            say(format_args!("removed {}", path.display()))?;
+        }
+    }
+    let Some(stand_in) = args.place.stand_in() else {
+        return Ok(Status::Fine);
+    };
+    restore(&stand_in)?;
+    let folder = args.networks.network_dir;
+    if stand_in.plugin == Plugin::CalicoIpam && folder.exists() {
+        return hand_back::whatever_there_is(&Configs::in_folder(folder));
+    }
+    Ok(Status::Fine)
+}
+
+fn restore(stand_in: &StandIn) -> Result<()> {
+    let (plugin, original) = (stand_in.plugin, stand_in.original());
+    match stand_in.restore()? {
+        Restored::Now => say(format_args!("put {plugin} back"))?,
+        Restored::NotOurs => {}
+        Restored::NoOriginal => warn(format_args!(
+            "block-ipam stays in the place of {plugin}, since there is no original to put back"
+        )),
+        Restored::WouldDuplicate => warn(format_args!(
+            "block-ipam stays in the place of {plugin}, which would give out running pods' \
+             addresses again. Once its networks have no pod on any node, rename {} back",
+            original.display()
+        )),
+    }
+    Ok(())
+}
