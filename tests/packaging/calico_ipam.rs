@@ -115,7 +115,7 @@ fn the_link_comes_back_after_the_installer_a_boot_and_a_missed_change() {
 #[test]
 #[ignore = "needs root, dpkg and nodes"]
 fn the_debian_package_switches_nothing_by_itself_and_leaves_a_working_calico_ipam() {
-    let release = Release::make();
+    let release = Release::shared();
     let node = Node::up();
     // The node's /usr is the machine's, and read-only. dpkg writes to a layer over it.
     let layer = node.0.scratch("usr");

@@ -1,5 +1,7 @@
 //! Every way of installing gives an executable that does its job outside the checkout.
 
+#[path = "../support/calico.rs"]
+mod calico;
 #[path = "../support/cluster.rs"]
 mod cluster;
 #[path = "../support/image.rs"]
@@ -7,8 +9,11 @@ mod image;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod arm64;
 mod calico_ipam;
 mod cargo;
+mod chart;
+mod helm_with_nodes;
 mod release;
 mod with_nodes;
 
@@ -16,7 +21,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use support::{Network, run};
+use support::{Network, run, tool};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -46,6 +51,27 @@ fn assert_does_its_job(executable: &Path) {
     assert_eq!(used(), 0);
     assert!(command(&["manifests"]).contains("kind: CustomResourceDefinition"));
 
+    assert_is_static(executable);
+    assert_serves_cnitool(executable);
+}
+
+/// Real cnitool and bridge give a namespace an address that answers, on a host of their own.
+#[track_caller]
+fn assert_serves_cnitool(executable: &Path) {
+    let lines = r#"mount -t tmpfs none /run; mount -t tmpfs none /var/lib; ip netns add pod
+        "$0" add demo /run/netns/pod; ping -c1 -w30 10.22.0.2; "$0" del demo /run/netns/pod"#;
+    let bridge = tool("bridge");
+    let folders = [executable, &bridge].map(|it| it.parent().unwrap());
+    run(Command::new("unshare")
+        .args(["--mount", "--net", "sh", "-ec", lines])
+        .arg(tool("cnitool"))
+        .env("NETCONFPATH", format!("{ROOT}/conf/cnitool"))
+        .env("CNI_PATH", std::env::join_paths(folders).unwrap())
+        .current_dir("/"));
+}
+
+#[track_caller]
+fn assert_is_static(executable: &Path) {
     let headers = run(Command::new("readelf")
         .arg("--program-headers")
         .arg(executable));

@@ -4,10 +4,11 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use crate::support::{EXE, Reply, run, snapshot};
+use crate::support::{EXE, Reply, run, snapshot, tool};
 use crate::{ROOT, assert_does_its_job};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -25,18 +26,26 @@ fn package(executable: &str, output: &Path) -> Reply {
 }
 
 pub struct Release {
-    folder: TempDir,
+    folder: PathBuf,
     files: Vec<PathBuf>,
 }
 
 impl Release {
-    pub fn make() -> Release {
-        let folder = TempDir::with_prefix("a release ").unwrap();
-        let listed = package(EXE, folder.path()).ok().stdout.clone();
+    /// In a folder of that name, which the next run replaces.
+    pub fn of(executable: &str, name: &str) -> Release {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        let _ = fs::remove_dir_all(&folder);
+        let listed = package(executable, &folder).ok().stdout.clone();
         Release {
             files: listed.lines().map(PathBuf::from).collect(),
             folder,
         }
+    }
+
+    /// Of the executable under test.
+    pub fn shared() -> &'static Release {
+        static MADE: LazyLock<Release> = LazyLock::new(|| Release::of(EXE, "a release"));
+        &MADE
     }
 
     /// The file with this in its name, its checksum checked.
@@ -55,10 +64,10 @@ impl Release {
     }
 
     /// Gives the folder, and the archive's members.
-    fn unpack(&self, part: &str) -> (TempDir, String) {
+    pub fn unpack(&self, part: &str) -> (TempDir, String) {
         let folder = TempDir::new().unwrap();
         let members = run(Command::new("tar")
-            .arg("-xvzf")
+            .arg("-xvf")
             .arg(self.file(part))
             .current_dir(&folder));
         (folder, members)
@@ -66,9 +75,9 @@ impl Release {
 }
 
 #[test]
-#[ignore = "needs dpkg"]
+#[ignore = "needs root, cnitool, bridge and dpkg"]
 fn the_archive_unpacks_into_a_plugin_folder() {
-    let (folder, members) = Release::make().unpack("block-ipam-linux-");
+    let (folder, members) = Release::shared().unpack("block-ipam-linux-");
     assert_eq!(members, "./LICENSE\n./block-ipam\n");
     assert_does_its_job(&folder.path().join("block-ipam"));
 }
@@ -76,7 +85,7 @@ fn the_archive_unpacks_into_a_plugin_folder() {
 #[test]
 #[ignore = "needs dpkg"]
 fn the_extras_hold_a_role_that_stands_alone() {
-    let (folder, _) = Release::make().unpack("extras");
+    let (folder, _) = Release::shared().unpack("extras");
     let conf = folder.path().join(format!("block-ipam-v{VERSION}/conf"));
     fs::remove_dir_all(conf.join("systemd")).unwrap();
     let contents = |folder: &Path| {
@@ -88,9 +97,9 @@ fn the_extras_hold_a_role_that_stands_alone() {
 }
 
 #[test]
-#[ignore = "needs dpkg"]
+#[ignore = "needs root, cnitool, bridge and dpkg"]
 fn the_debian_package_installs_works_and_leaves_nothing_behind() {
-    let release = Release::make();
+    let release = Release::shared();
     let root = TempDir::new().unwrap();
     let dpkg = |args: &[&str]| {
         let mut command = Command::new("dpkg");
@@ -155,11 +164,59 @@ fn the_debian_package_installs_works_and_leaves_nothing_behind() {
 }
 
 #[test]
-#[ignore = "needs dpkg"]
+#[ignore = "needs root, cnitool, bridge and rpm"]
+fn the_rpm_installs_works_and_gives_calico_ipam_its_place_back_only_when_erased() {
+    let package = Release::shared().file(".rpm");
+    let root = TempDir::new().unwrap();
+    let bin = root.path().join("opt/cni/bin");
+    // Its scripts run in that root, so it needs a shell.
+    let shell = r#"mkdir bin dev; cp "$0" bin; for name in sh ln readlink; do ln -s busybox bin/$name; done"#;
+    run(Command::new("sh")
+        .args(["-ec", shell])
+        .arg(tool("busybox"))
+        .current_dir(&root));
+    let rpm = |args: &[&str]| {
+        let mut command = Command::new("rpm");
+        command.args(["--dbpath", "/db", "--nodeps", "--root"]);
+        run(command.arg(root.path()).args(args))
+    };
+    rpm(&["--install", package.to_str().unwrap()]);
+    assert_eq!(rpm(&["--verify", "block-ipam"]), "");
+    assert_does_its_job(&bin.join("block-ipam"));
+    for file in [
+        "bin/kubectl-block_ipam",
+        "lib/systemd/system/block-ipam-agent.service",
+    ] {
+        assert!(
+            root.path()
+                .join("usr")
+                .join(file)
+                .symlink_metadata()
+                .is_ok(),
+            "{file}"
+        );
+    }
+
+    fs::copy("/bin/true", bin.join("calico")).unwrap();
+    symlink("block-ipam", bin.join("calico-ipam")).unwrap();
+    let target = || fs::read_link(bin.join("calico-ipam")).unwrap();
+    rpm(&["--reinstall", package.to_str().unwrap()]);
+    assert_eq!(target(), Path::new("block-ipam"));
+    rpm(&["--erase", "block-ipam"]);
+    assert_eq!(target(), Path::new("calico"));
+    assert!(!bin.join("block-ipam").exists());
+    assert!(snapshot(&root.path().join("usr")).is_empty());
+}
+
+#[test]
+#[ignore = "needs root, buildah, dpkg and rpm"]
 fn the_same_executable_gives_the_same_files() {
-    let [first, second] = [(); 2].map(|()| snapshot(Release::make().folder.path()));
-    assert_eq!(first.len(), 6);
-    assert!(first.values().eq(second.values()));
+    let again = Release::of(EXE, "the same release");
+    let [first, second] = [Release::shared(), &again].map(|it| snapshot(&it.folder));
+    assert_eq!(first.len(), 12);
+    for ((name, first), second) in first.iter().zip(second.values()) {
+        assert!(first == second, "{name:?}");
+    }
 }
 
 #[test]

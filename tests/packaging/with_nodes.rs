@@ -1,60 +1,59 @@
-//! The installer DaemonSet, from an image put together as its Containerfile says.
+//! The plain manifests on real nodes, with the image that `scripts/package` builds.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::ROOT;
-use crate::cluster::{Cluster, eventually};
-use crate::image::Image;
+use crate::cluster::{Cluster, eventually, text};
+use crate::release::Release;
 use crate::support::{EXE, Reply, run};
 
-const NODES: [&str; 2] = ["n1", "n2"];
-const CONFLIST: &str = "/etc/cni/net.d/10-block-ipam.conflist";
+pub const NODES: [&str; 2] = ["n1", "n2"];
+pub const CONFLIST: &str = "/etc/cni/net.d/10-block-ipam.conflist";
 
-fn import_image(cluster: &Cluster, folder: &Path) {
-    let image = Image::busybox();
-    let mut config = json!({});
-    let recipe = fs::read_to_string(folder.join("Containerfile")).unwrap();
-    for line in recipe.lines().filter(|line| !line.starts_with('#')) {
-        match line.split(' ').collect::<Vec<_>>()[..] {
-            ["FROM", base] if base.starts_with("busybox:") => {}
-            ["COPY", "--chmod=755", "block-ipam", to] => image.copy(EXE.as_ref(), to),
-            ["COPY", "--chmod=755", from, to] => image.copy(&folder.join(from), to),
-            ["ENTRYPOINT", list] => config["Entrypoint"] = serde_json::from_str(list).unwrap(),
-            _ => panic!("this test cannot follow {line:?}"),
-        }
+/// Each node has the image, and no network.
+pub fn cluster_with_image(nodes: &[&str]) -> Cluster {
+    let image = Release::shared().file("image");
+    let settings = [("CLUSTER_SCHEDULER", "1"), ("CLUSTER_POD_CIDRS", "")];
+    let cluster = Cluster::up(nodes.len() as u8, &settings);
+    for node in nodes {
+        cluster.run(&["image", node, text(image)]);
     }
-    image.import(cluster, &NODES, "localhost/block-ipam:latest", config);
+    cluster
 }
 
-#[test]
-#[ignore = "needs root and nodes"]
-fn the_daemonset_gives_a_cluster_its_network_and_installs_no_invalid_one() {
-    let cluster = Cluster::up(2, &[("CLUSTER_SCHEDULER", "1"), ("CLUSTER_POD_CIDRS", "")]);
-    let folder = Path::new(ROOT).join("conf/kubernetes/installer");
-    import_image(&cluster, &folder);
-    let daemonset = fs::read_to_string(folder.join("daemonset.yaml")).unwrap();
-    let daemonset = daemonset.replace("10.244.0.0/16", "10.73.0.0/16");
-    cluster.apply(&run(Command::new(EXE).arg("manifests")));
-    cluster.apply(&daemonset);
-
+/// Starts `<node>-<name>` on each node, and gives their first addresses.
+pub fn start_pods(cluster: &Cluster, name: &str) -> [String; 2] {
     for node in NODES {
         cluster.run(&["ready", node]);
-        cluster.create_pod(node, node);
+        cluster.create_pod(node, &format!("{node}-{name}"));
     }
-    let [_, address] = NODES.map(|node| cluster.pod_addresses(node).remove(0));
-    assert!(address.starts_with("10.73."), "{address}");
-    let ping = [
-        "kubectl", "exec", "n1", "--", "ping", "-c1", "-W2", &address,
-    ];
-    eventually("pods reach each other", || {
+    NODES.map(|node| cluster.pod_addresses(&format!("{node}-{name}")).remove(0))
+}
+
+pub fn ping(cluster: &Cluster, pod: &str, address: &str) {
+    let ping = ["kubectl", "exec", pod, "--", "ping", "-c1", "-W2", address];
+    eventually(&format!("{pod} reaches {address}"), || {
         Reply::of(&mut cluster.script(&ping))
             .success()
             .then_some(())
     });
+}
+
+#[test]
+#[ignore = "needs root, buildah and nodes"]
+fn the_daemonset_gives_a_cluster_its_network_and_installs_no_invalid_one() {
+    let cluster = cluster_with_image(&NODES);
+    let daemonset = fs::read_to_string(format!("{ROOT}/conf/kubernetes/installer/daemonset.yaml"));
+    let daemonset = daemonset.unwrap().replace("10.244.0.0/16", "10.73.0.0/16");
+    cluster.apply(&run(Command::new(EXE).arg("manifests")));
+    cluster.apply(&daemonset);
+
+    let [_, address] = start_pods(&cluster, "a");
+    assert!(address.starts_with("10.73."), "{address}");
+    ping(&cluster, "n1-a", &address);
     let logs = cluster.kubectl(&[
         "-n",
         "kube-system",

@@ -31,8 +31,11 @@ pub use {
     reply::Reply,
 };
 
-/// The executable under test.
-pub const EXE: &str = env!("CARGO_BIN_EXE_block-ipam");
+/// The executable under test. `scripts/arm64` names another.
+pub const EXE: &str = match option_env!("BLOCK_IPAM_UNDER_TEST") {
+    Some(other) => other,
+    None => env!("CARGO_BIN_EXE_block-ipam"),
+};
 
 /// A real program: a CNI plugin in `CNI_PLUGINS` or Debian's folder, or anything on `PATH`.
 #[track_caller]

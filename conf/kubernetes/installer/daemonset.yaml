@@ -1,4 +1,4 @@
-# Installs block-ipam on every node, and runs its agent there. See docs/install.md.
+# Installs block-ipam on every node, and runs its agent there. See docs/helm.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -15,10 +15,11 @@ data:
           "ipMasq": true,
           "ipam": {
             "type": "block-ipam",
-            "pools": "10.244.0.0/16",
+            "pools": ["10.244.0.0/16"],
             "routes": [{ "dst": "0.0.0.0/0" }],
             "nodeName": "__NODE_NAME__",
-            "kubeconfig": "/etc/kubernetes/kubelet.conf"
+            "kubeconfig": "/etc/kubernetes/kubelet.conf",
+            "dataDir": "/var/lib/cni/block-ipam"
           }
         },
         { "type": "portmap", "capabilities": { "portMappings": true } }
@@ -33,6 +34,8 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: block-ipam}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 1}
   template:
     metadata:
       labels: {app.kubernetes.io/name: block-ipam}
@@ -43,29 +46,37 @@ spec:
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 1
       hostNetwork: true
+      # --on-host enters the mount namespace of the node's first process.
       hostPID: true
       initContainers:
         - name: install
-          image: &image localhost/block-ipam:latest
+          image: &image localhost/block-ipam:0.2.0
           imagePullPolicy: IfNotPresent
-          terminationMessagePolicy: FallbackToLogsOnError
+          args:
+            - install
+            - --on-host
+            - --plugin-dir=/opt/cni/bin
+            - --network-dir=/etc/cni/net.d
+            - --networks=/config
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext: {privileged: true}
-          volumeMounts:
-            - {name: config, mountPath: /config, readOnly: true}
-            - {name: plugins, mountPath: /host/opt/cni/bin}
-            - {name: networks, mountPath: /host/etc/cni/net.d}
-      # It enters the node's mount namespace, where the kubelet's credential and the state are.
+          resources: {requests: {cpu: 5m, memory: 32Mi}}
       containers:
         - name: agent
           image: *image
           imagePullPolicy: IfNotPresent
-          command: [nsenter, -t, "1", -m, --, /opt/cni/bin/block-ipam, agent]
+          args:
+            - agent
+            - --on-host
+            - --plugin-dir=/opt/cni/bin
+            - --config=/etc/cni/net.d
+            - --data-dir=/var/lib/cni/block-ipam
           securityContext: {privileged: true}
           resources: {requests: {cpu: 5m, memory: 32Mi}}
       volumes:
         - {name: config, configMap: {name: block-ipam}}
-        - {name: plugins, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
-        - {name: networks, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: block-ipam
+description: A CNI IPAM plugin that leases pod addresses from per-node blocks
+version: 0.2.0
+appVersion: "0.2.0"
+kubeVersion: ">=1.31.0-0"
+keywords: [cni, ipam, calico, multus]

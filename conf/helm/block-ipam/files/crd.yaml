@@ -1,0 +1,1 @@
+../../../kubernetes/crd.yaml

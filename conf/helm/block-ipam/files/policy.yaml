@@ -1,0 +1,1 @@
+../../../kubernetes/policy.yaml

@@ -1,0 +1,81 @@
+{{- $isNetwork := eq .Values.setup "network" }}
+{{- $agent := .Values.agent }}
+{{- $annotations := deepCopy ($agent.podAnnotations | default dict) }}
+{{- if $isNetwork }}
+{{- /* So that a change to the network restarts the pods, which install it. */}}
+{{- $_ := set $annotations "block-ipam.io/network" (include "block-ipam.conflist" . | sha256sum) }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: block-ipam
+  namespace: {{ quote .Release.Namespace }}
+data:
+  10-block-ipam.conflist: |
+    {{- include "block-ipam.conflist" . | nindent 4 }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: block-ipam
+  namespace: {{ quote .Release.Namespace }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: block-ipam}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ toJson $agent.maxUnavailable }}}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: block-ipam}
+      annotations: {{ toJson $annotations }}
+    spec:
+      nodeSelector: {{ toJson $agent.nodeSelector }}
+      tolerations: {{ toJson $agent.tolerations }}
+      priorityClassName: {{ quote $agent.priorityClassName }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 1
+      hostNetwork: true
+      hostPID: true
+      initContainers:
+        - name: install
+          {{- include "block-ipam.image" . | nindent 10 }}
+          args:
+            - install
+            {{- include "block-ipam.nodeFlags" . | nindent 12 }}
+            - {{ print "--network-dir=" .Values.paths.networks | quote }}
+            {{- if $isNetwork }}
+            - --networks=/config
+          volumeMounts:
+            - {name: config, mountPath: /config, readOnly: true}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext: {privileged: true}
+          resources: {{ toJson $agent.resources }}
+      containers:
+        - name: agent
+          {{- include "block-ipam.image" . | nindent 10 }}
+          args:
+            - agent
+            {{- include "block-ipam.nodeFlags" . | nindent 12 }}
+            - {{ print "--config=" .Values.paths.networks | quote }}
+            - {{ print "--data-dir=" .Values.paths.state | quote }}
+            {{- range $agent.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+            {{- with $agent.metricsAddress }}
+            - {{ print "--metrics-address=" . | quote }}
+          ports:
+            - {name: metrics, containerPort: {{ splitList ":" . | last | atoi }}}
+            {{- end }}
+          securityContext: {privileged: true}
+          resources: {{ toJson $agent.resources }}
+      {{- if $isNetwork }}
+      volumes:
+        - {name: config, configMap: {name: block-ipam}}
+      {{- end }}

@@ -1,0 +1,78 @@
+# Required. What block-ipam does in this cluster:
+#   network      is the pod network, with ptp and routes between nodes that share a link
+#   calico       takes calico-ipam's place
+#   host-local   takes host-local's place
+#   secondary    serves Multus's secondary networks, and leaves the pod network alone
+setup: ""
+
+image:
+  repository: localhost/block-ipam
+  # The chart's version, unless set.
+  tag: ""
+  pullPolicy: IfNotPresent
+# As in a pod: [{name: my-secret}]
+imagePullSecrets: []
+
+# On the nodes.
+paths:
+  plugins: /opt/cni/bin
+  networks: /etc/cni/net.d
+  state: /var/lib/cni/block-ipam
+  # The kubelet's. Only the set-up "network" uses it.
+  kubeconfig: /etc/kubernetes/kubelet.conf
+
+# Only for the set-up "network".
+network:
+  # Leases are kept under this name, so do not change it later.
+  name: k8s-pod-network
+  pools: [10.244.0.0/16]
+  # More keys for the ipam section, such as blockSize or sticky.
+  ipam: {}
+  mainPlugin: {type: ptp, ipMasq: true}
+  chainedPlugins:
+    - {type: portmap, capabilities: {portMappings: true}}
+
+# Only for the set-up "secondary".
+secondary:
+  # Read docs/whereabouts.md first. Uninstalling does not undo this.
+  replaceWhereabouts: false
+
+crds:
+  # If false, apply conf/kubernetes/crd.yaml yourself. Uninstalling never deletes them.
+  manage: true
+
+# The DaemonSet.
+agent:
+  # Serves /metrics on each node, such as 0.0.0.0:9177.
+  metricsAddress: ""
+  # Such as [--no-routes].
+  extraArgs: []
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  priorityClassName: system-node-critical
+  podAnnotations: {}
+  maxUnavailable: 1
+
+# The CronJob that frees the blocks of deleted Nodes. The set-up "host-local" needs none.
+gc:
+  enabled: true
+  schedule: "*/15 * * * *"
+  # Another image, in which the node's own executable is then run.
+  image: ""
+  resources: {}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+
+# The Job that `helm uninstall` runs first. It goes where gc's does.
+uninstall:
+  enabled: true
+  # How long to wait for the nodes. Keep it under helm's --timeout.
+  timeout: 4m
+
+# How the two jobs reach the API server in a cluster without kube-proxy.
+apiServer:
+  host: ""
+  port: 6443

@@ -1,0 +1,278 @@
+//! The chart's life on real nodes, in each set-up.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::ROOT;
+use crate::chart::CHART;
+use crate::cluster::{Cluster, eventually, text};
+use crate::image::Image;
+use crate::support::{Reply, first_release, run, tool};
+use crate::with_nodes::{CONFLIST, NODES, cluster_with_image, ping, start_pods};
+
+const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
+const CALICO: &str = "/apis/crd.projectcalico.org/v1";
+
+fn helm(cluster: &Cluster, args: &[&str]) -> Reply {
+    let mut helm = cluster.on_network("cp", tool("helm"));
+    for folder in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
+        helm.env(folder, cluster.scratch("helm"));
+    }
+    helm.env("KUBECACHEDIR", cluster.scratch("helm"));
+    helm.env("KUBECONFIG", cluster.admin_kubeconfig());
+    Reply::of(helm.args(args).arg("--namespace=kube-system"))
+}
+
+fn kubectl(cluster: &Cluster, line: &str) -> String {
+    let words = Vec::from_iter(
+        ["--namespace=kube-system"]
+            .into_iter()
+            .chain(line.split(' ')),
+    );
+    cluster.kubectl(&words)
+}
+
+/// Installs or upgrades, and waits for every node.
+fn install(cluster: &Cluster, mut values: Value, flags: &[&str]) {
+    // These nodes have no kube-proxy.
+    values["apiServer"] = json!({"host": "10.99.0.1"});
+    let file = cluster.write("values.json", &values.to_string());
+    let args = [
+        "upgrade",
+        "--install",
+        "block-ipam",
+        CHART,
+        "--values",
+        text(&file),
+    ];
+    helm(cluster, &[&args, flags].concat()).ok();
+    kubectl(cluster, "rollout status daemonset/block-ipam --timeout=4m");
+}
+
+fn uninstall(cluster: &Cluster) {
+    helm(cluster, &["uninstall", "block-ipam"]).ok();
+    let kinds = "daemonset,cronjob,configmap,serviceaccount,role,clusterrole,clusterrolebinding";
+    let left = kubectl(cluster, &format!("get {kinds} --output=name"));
+    assert!(!left.contains("block-ipam"), "{left}");
+    eventually("its pods are gone", || {
+        kubectl(cluster, "get pods --output=name")
+            .is_empty()
+            .then_some(())
+    });
+}
+
+/// Runs the CronJob once, and gives what it printed.
+fn collect_nodes(cluster: &Cluster) -> String {
+    kubectl(cluster, "create job now --from=cronjob/block-ipam-gc");
+    kubectl(
+        cluster,
+        "wait job/now --for=condition=Complete --timeout=3m",
+    );
+    let printed = kubectl(cluster, "logs job/now");
+    kubectl(cluster, "delete job/now --cascade=foreground");
+    printed
+}
+
+/// As its manual said to, from an image put together as its Containerfile says.
+fn install_the_first_release(cluster: &Cluster) {
+    let unpack = r#"git archive 359db8f conf | tar -x -C "$0"; chmod +x "$0"/conf/*/*/install.sh"#;
+    let mut shell = Command::new("sh");
+    run(shell
+        .args(["-ec", unpack])
+        .arg(cluster.scratch(""))
+        .current_dir(ROOT));
+    let file = |name| cluster.scratch(&format!("conf/kubernetes/{name}"));
+    let image = Image::busybox();
+    image.copy(first_release(), "/usr/local/bin/block-ipam");
+    image.copy(
+        &file("installer/install.sh"),
+        "/usr/local/bin/install-block-ipam",
+    );
+    let config = json!({"Entrypoint": ["install-block-ipam"]});
+    image.import(cluster, &NODES, "localhost/block-ipam:latest", config);
+
+    let printed = run(Command::new(first_release()).arg("manifests"));
+    let others = ["installer/daemonset.yaml", "gc-nodes.yaml"].map(file);
+    let [daemonset, cron_job] = others.map(|it| fs::read_to_string(it).unwrap());
+    let all = [printed, daemonset, cron_job].join("---\n");
+    let all = cluster.write("first.yaml", &all.replace("10.244.0.0/16", "10.77.0.0/16"));
+    cluster.kubectl(&["apply", "--filename", text(&all)]);
+}
+
+#[test]
+#[ignore = "needs root, buildah, helm, nodes and the git history"]
+fn it_takes_over_from_the_first_releases_daemonset_and_leaves_with_pods_running() {
+    let cluster = cluster_with_image(&NODES);
+    install_the_first_release(&cluster);
+    let old = start_pods(&cluster, "old");
+    ping(&cluster, "n1-old", &old[1]);
+    let claims = || {
+        Vec::from_iter(
+            cluster
+                .items(CLAIMS)
+                .iter()
+                .map(|it| it["metadata"]["uid"].clone()),
+        )
+    };
+    let claimed = claims();
+
+    let retire = "delete daemonset/block-ipam configmap/block-ipam cronjob/block-ipam-gc configmap/block-ipam-gc";
+    assert!(include_str!("../../docs/install.md").contains(retire));
+    kubectl(&cluster, retire);
+    let mut values = json!({
+        "setup": "network", "network": {"pools": ["10.77.0.0/16"]},
+        "agent": {"metricsAddress": "127.0.0.1:9177"},
+    });
+    install(
+        &cluster,
+        values.clone(),
+        &["--take-ownership", "--force-conflicts"],
+    );
+    let new = start_pods(&cluster, "new");
+    assert!(new[0] != old[0] && new[1] != old[1]);
+    ping(&cluster, "n1-old", &new[1]);
+    assert_eq!(claims(), claimed);
+    let metrics = cluster.sh("n2", "curl -s http://127.0.0.1:9177/metrics");
+    assert!(metrics.contains(r#"pool="10.77.0.0/16"} 2"#), "{metrics}");
+    assert!(collect_nodes(&cluster).contains("no claim of a node that is gone"));
+
+    values["network"]["pools"] = json!(["10.77.0.0/16", "fd77::/112"]);
+    install(&cluster, values, &[]);
+    start_pods(&cluster, "dual");
+    ping(&cluster, "n1-dual", &cluster.pod_addresses("n2-dual")[1]);
+
+    let claimed = claims();
+    uninstall(&cluster);
+    assert_eq!(claims(), claimed);
+    for node in NODES {
+        cluster.sh(node, &format!("test ! -e {CONFLIST}"));
+    }
+    ping(&cluster, "n1-old", &old[1]);
+}
+
+/// Calls a plugin on n1 as a main plugin would, and gives the address.
+fn add(cluster: &Cluster, plugin: &str, container: &str, network: &Value) -> String {
+    let file = cluster.write("call.json", &network.to_string());
+    let result = cluster.sh(
+        "n1",
+        &format!(
+            "ip netns add {container}; CNI_COMMAND=ADD CNI_CONTAINERID={container} CNI_IFNAME=eth0 \
+         CNI_NETNS=/run/netns/{container} CNI_PATH=/opt/cni/bin {plugin} <'{}'",
+            text(&file)
+        ),
+    );
+    let result: Value = serde_json::from_str(&result).unwrap();
+    result["ips"][0]["address"].as_str().unwrap().to_owned()
+}
+
+fn is_ours(cluster: &Cluster, plugin: &str) -> bool {
+    (cluster.sh("n1", &format!("{plugin} --version 2>&1"))).starts_with("block-ipam ")
+}
+
+#[test]
+#[ignore = "needs root, buildah, helm and nodes"]
+fn in_host_locals_place_it_serves_running_pods_and_gives_them_back() {
+    let cluster = cluster_with_image(&["n1"]);
+    let plugin = "/opt/cni/bin/host-local";
+    let ptp = json!({"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.78.0.0/24"}});
+    let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [ptp]});
+    cluster.run(&[
+        "network",
+        "n1",
+        text(&cluster.write("pods", &network.to_string())),
+    ]);
+    cluster.run(&["ready", "n1"]);
+    let start = |name| {
+        cluster.create_pod("n1", name);
+        cluster.pod_addresses(name).remove(0)
+    };
+    assert_eq!(start("before"), "10.78.0.2");
+
+    install(&cluster, json!({"setup": "host-local"}), &[]);
+    assert!(is_ours(&cluster, plugin));
+    assert_eq!(start("during"), "10.78.0.3");
+    // As an upgrade of the node's packages would.
+    cluster.run(&["plugin", "n1", text(&tool("host-local"))]);
+    eventually("the agent takes the place again", || {
+        is_ours(&cluster, plugin).then_some(())
+    });
+
+    uninstall(&cluster);
+    cluster.sh(
+        "n1",
+        &format!("cmp {plugin} '{}'", text(&tool("host-local"))),
+    );
+    assert_eq!(start("after"), "10.78.0.4");
+}
+
+#[test]
+#[ignore = "needs root, buildah, helm and nodes"]
+fn for_secondary_networks_it_uses_other_folders_and_uninstalling_keeps_the_claims() {
+    let cluster = cluster_with_image(&["n1"]);
+    // There is no pod network here that could make the node Ready.
+    let not_ready = json!([{"operator": "Exists"}]);
+    let paths = json!({"plugins": "/var/lib/k3s/bin", "networks": "/var/lib/k3s/net.d"});
+    let values = json!({"setup": "secondary", "paths": paths, "gc": {"tolerations": not_ready}});
+    install(&cluster, values, &[]);
+    let ipam = json!({"type": "block-ipam", "pools": "10.79.0.0/16", "kubeconfig": "/etc/kubernetes/kubelet.conf"});
+    let network = json!({"cniVersion": "1.0.0", "name": "lan", "type": "macvlan", "ipam": ipam});
+    assert!(add(&cluster, "/var/lib/k3s/bin/block-ipam", "a", &network).starts_with("10.79."));
+    cluster.sh(
+        "n1",
+        "test ! -e /opt/cni/bin/block-ipam; test ! -e /var/lib/k3s/net.d",
+    );
+
+    uninstall(&cluster);
+    assert_eq!(cluster.items(CLAIMS).len(), 1);
+}
+
+#[test]
+#[ignore = "needs root, buildah, helm and nodes"]
+fn in_calico_ipams_place_it_outlasts_the_installer_collects_nodes_and_hands_back() {
+    let cluster = cluster_with_image(&["n1"]);
+    crate::calico::define_resources(&cluster);
+    let pool = json!({
+        "apiVersion": "crd.projectcalico.org/v1", "kind": "IPPool",
+        "metadata": {"name": "pool"}, "spec": {"cidr": "10.80.0.0/16", "blockSize": 26},
+    });
+    cluster.request("POST", &format!("{CALICO}/ippools"), &pool);
+    let network = |node, data| {
+        json!({
+            "cniVersion": "0.3.1", "name": "k8s-pod-network", "type": "calico", "nodename": node,
+            "datastore_type": "kubernetes", "kubernetes": {"kubeconfig": cluster.admin_kubeconfig()},
+            "ipam": {"type": "calico-ipam", "dataDir": data},
+        })
+    };
+    let own = network("n1", "/var/lib/cni/block-ipam");
+    let fixtures = format!("{ROOT}/tests/kubespray/fixtures");
+    let installer = format!(
+        "mkdir -p /run/image; for name in calico calico-ipam; do cp '{fixtures}/calico' /run/image/$name; done
+         '{fixtures}/install-cni' /run/image /opt/cni/bin; echo '{own}' >/etc/cni/net.d/10-calico.conf"
+    );
+    cluster.sh("n1", &installer);
+    cluster.run(&["ready", "n1"]);
+
+    let plugin = "/opt/cni/bin/calico-ipam";
+    install(&cluster, json!({"setup": "calico"}), &[]);
+    cluster.sh("n1", &installer);
+    eventually("the agent takes the place again", || {
+        is_ours(&cluster, plugin).then_some(())
+    });
+    assert!(add(&cluster, plugin, "running", &own).starts_with("10.80."));
+
+    cluster.add_node("gone", "1", &[]);
+    add(&cluster, plugin, "lost", &network("gone", "/var/lib/gone"));
+    cluster.delete("/api/v1/nodes/gone");
+    let printed = collect_nodes(&cluster);
+    assert!(printed.contains("1 claim of nodes"), "{printed}");
+
+    uninstall(&cluster);
+    assert_eq!(cluster.sh("n1", plugin), "Calico's calico-ipam\n");
+    let blocks = json!(cluster.items(&format!("{CALICO}/ipamblocks"))).to_string();
+    assert!(
+        blocks.contains("k8s-pod-network.running") && !blocks.contains("block-ipam.n1"),
+        "{blocks}"
+    );
+}
