@@ -4,6 +4,8 @@
   hosts: kube_control_plane:kube_node:calico_rr
   gather_facts: false
   any_errors_fatal: true
+  # As in Kubespray's plays: a proxy of the node's must not come between it and the API server.
+  environment: {https_proxy: "", HTTPS_PROXY: ""}
   tasks:
     # Kubespray makes this group at run time, and its inventories keep their settings there.
     - name: Join the group k8s_cluster

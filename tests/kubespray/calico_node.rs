@@ -23,16 +23,6 @@ pub fn import_image(site: &Site, install: &Path, calico: &Path) {
     image.import(site, &NODES, "localhost/calico-cni:test", json!({}));
 }
 
-pub fn await_crds(site: &Site) {
-    site.kubectl(&[
-        "wait",
-        "--for=condition=Established",
-        "crd",
-        "--all",
-        "--timeout=3m",
-    ]);
-}
-
 /// What each run of Kubespray does, with the `ipam` section that it would write.
 pub fn apply(site: &Site, ipam: &Value) {
     let manifests = include_str!("fixtures/calico.yaml").replace("__IPAM__", &ipam.to_string());

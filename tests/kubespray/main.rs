@@ -1,5 +1,7 @@
 //! The Ansible role in `conf/kubespray`, run by real Ansible.
 
+#[path = "../support/calico.rs"]
+mod calico;
 #[path = "../support/cluster.rs"]
 mod cluster;
 #[path = "../support/image.rs"]
@@ -9,8 +11,11 @@ mod support;
 
 mod ansible;
 mod calico_node;
+mod life_cycle;
+mod multus;
 mod real_calico;
 mod settings;
 mod simulated_calico;
 mod site;
+mod stand_ins;
 mod with_nodes;

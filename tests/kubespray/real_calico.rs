@@ -2,14 +2,12 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::calico_node;
 use crate::cluster::text;
 use crate::site::{NODES, Site, Way};
-use crate::support::run;
 
 const CALICO: &str = "/apis/crd.projectcalico.org/v1";
 
@@ -20,7 +18,7 @@ fn program(name: &str) -> PathBuf {
 fn start_calico(site: &Site, ipam: &Value, pools: &[&str], vxlan: &str) {
     calico_node::import_image(site, &program("install"), &program("calico"));
     site.kubectl(&["create", "-f", text(&program("crds"))]);
-    calico_node::await_crds(site);
+    crate::calico::await_resources(site);
     for (index, cidr) in pools.iter().enumerate() {
         let pool = json!({
             "apiVersion": "crd.projectcalico.org/v1", "kind": "IPPool",
@@ -117,15 +115,6 @@ fn it_replaces_calico_ipam_survives_restarts_and_hands_back_with_nodes() {
     );
 }
 
-/// The playbook of release 0.1.0, beside its role.
-fn first_playbook(site: &Site) -> PathBuf {
-    let unpack = r#"git archive 359db8f conf | tar -x -C "$0""#;
-    let mut shell = Command::new("sh");
-    shell.current_dir(env!("CARGO_MANIFEST_DIR"));
-    run(shell.args(["-ec", unpack]).arg(site.scratch("")));
-    site.scratch("conf/kubespray/block-ipam.yml")
-}
-
 #[test]
 #[ignore = "needs root, Ansible, nodes, CALICO_BIN and the git history"]
 fn it_moves_over_what_the_first_role_installed_with_nodes() {
@@ -133,7 +122,7 @@ fn it_moves_over_what_the_first_role_installed_with_nodes() {
     let site = Site::up(Way::Playbook, "", vars);
     let ipam = json!({"type": "calico-ipam", "assign_ipv4": "true"});
     start_calico(&site, &ipam, &["10.76.0.0/16"], "Always");
-    site.play(&first_playbook(&site)).changed();
+    site.play(&site.first_playbook()).changed();
     assert_eq!(calico_node::skips(&site).unwrap(), "calico-ipam");
     let before = site.start_pods("before");
     let untouched = site.footprint();
@@ -158,12 +147,11 @@ fn it_follows_calico_ipam_host_local_and_gives_way_to_host_local_with_nodes() {
     let vars = json!({
         "kube_network_plugin": "calico", "calico_ipam_host_local": true, "ipv6_stack": true,
         "calico_network_backend": "bird", "calico_vxlan_mode": "Never", "calico_vxlan_mode_ipv6": "Never",
-        "kube_pods_subnet": "10.75.0.0/16", "kube_pods_subnet_ipv6": "fd75::/56",
-        "kube_network_node_prefix_ipv6": 64,
+        "kube_pods_subnet": "10.75.0.0/16", "kube_pods_subnet_ipv6": "fd75::/112",
     });
-    let mut site = Site::up(Way::Playbook, "10.75.0.0/16,fd75::/56", vars);
+    let mut site = Site::up(Way::Playbook, "10.75.0.0/16,fd75::/112", vars);
     let ipam = json!({"type": "host-local", "subnet": "usePodCidr"});
-    start_calico(&site, &ipam, &["10.75.0.0/16", "fd75::/56"], "Never");
+    start_calico(&site, &ipam, &["10.75.0.0/16", "fd75::/112"], "Never");
     site.run(&["routes"]); // In BIRD's place.
 
     site.ansible(&[]).changed();

@@ -19,7 +19,8 @@ fn render_with(roles: &str, inventories: &[Value]) -> Vec<Value> {
     let hosts: Map<_, _> = hosts
         .map(|(index, vars)| (name(index), vars.clone()))
         .collect();
-    let inventory = json!({"all": {"hosts": hosts}});
+    let inventory =
+        json!({"cases": {"hosts": hosts}, "kube_control_plane": {"hosts": {"cp": null}}});
     let mut command = playbook(folder.path(), &inventory);
     command
         .env("ANSIBLE_ROLES_PATH", roles)
@@ -175,6 +176,56 @@ fn it_reads_kubesprays_names_and_paths() {
 
 #[test]
 #[ignore = "needs Ansible"]
+fn each_node_gets_the_release_of_its_own_architecture() {
+    let node = |architecture| {
+        json!({
+            "ansible_facts": {"architecture": architecture},
+            "block_ipam_file": "", "block_ipam_url": "http://example.com/{{ block_ipam_arch }}.tgz",
+            "block_ipam_checksum": {"amd64": "sha256:1", "arm64": "sha256:2"},
+            "names": ["block_ipam_source", "block_ipam_digest"],
+        })
+    };
+    let outcomes = render(&[node("x86_64"), node("aarch64")]);
+    for (outcome, (arch, digest)) in outcomes
+        .iter()
+        .zip([("amd64", "sha256:1"), ("arm64", "sha256:2")])
+    {
+        let source = format!("http://example.com/{arch}.tgz");
+        let expected = json!({"block_ipam_source": source, "block_ipam_digest": digest});
+        assert_eq!(outcome["values"], expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Ansible"]
+fn downloads_follow_kubesprays_proxy_variables() {
+    let proxy = "http://proxy:3128";
+    let cases = [
+        (json!({}), json!({})),
+        (
+            json!({"https_proxy": proxy, "additional_no_proxy": "mirror", "https_proxy_cert_file": "/ca"}),
+            json!({"https_proxy": proxy, "no_proxy": "localhost,127.0.0.1,cp,mirror", "SSL_CERT_FILE": "/ca"}),
+        ),
+        (
+            json!({"http_proxy": proxy, "no_proxy": "only"}),
+            json!({"http_proxy": proxy, "no_proxy": "only"}),
+        ),
+        (
+            json!({"proxy_env": {"HTTP_PROXY": proxy, "no_proxy": ""}}),
+            json!({"HTTP_PROXY": proxy}),
+        ),
+    ];
+    let outcomes = render(&cases.clone().map(|(mut vars, _)| {
+        vars["names"] = json!(["block_ipam_proxy_env"]);
+        vars
+    }));
+    for ((_, expected), outcome) in cases.iter().zip(outcomes) {
+        assert_eq!(&outcome["values"]["block_ipam_proxy_env"], expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Ansible"]
 fn settings_that_cannot_work_are_refused_with_the_reason() {
     let calico = |mut vars: Value| {
         vars["kube_network_plugin"] = "calico".into();
@@ -226,6 +277,18 @@ fn settings_that_cannot_work_are_refused_with_the_reason() {
             Some("block_ipam_state must be"),
         ),
         (json!({"ipv4_stack": false}), Some("no pools")),
+        (
+            json!({"block_ipam_metrics_address": "0.0.0.0:9177"}),
+            Some("needs block_ipam_agent"),
+        ),
+        (
+            json!({"block_ipam_agent": true, "block_ipam_metrics_address": "9177"}),
+            Some("an address and a port"),
+        ),
+        (
+            json!({"block_ipam_file": "", "block_ipam_url": "file:///x", "block_ipam_checksum": {"arm64": "sha256:0"}}),
+            Some("needs block_ipam_checksum, for amd64"),
+        ),
         (json!({"block_ipam_file": ""}), Some("Set either")),
         (
             json!({"block_ipam_file": "", "block_ipam_state": "absent"}),

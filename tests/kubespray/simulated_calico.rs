@@ -10,16 +10,6 @@ use crate::cluster::text;
 use crate::site::{NODES, Site, Way};
 use crate::support::EXE;
 
-const KINDS: [(&str, &str); 7] = [
-    ("BlockAffinity", "blockaffinities"),
-    ("ClusterInformation", "clusterinformations"),
-    ("IPAMBlock", "ipamblocks"),
-    ("IPAMConfig", "ipamconfigs"),
-    ("IPAMHandle", "ipamhandles"),
-    ("IPPool", "ippools"),
-    ("IPReservation", "ipreservations"),
-];
-
 fn start_calico(site: &Site) {
     let fixtures = Path::new(FIXTURES);
     calico_node::import_image(
@@ -27,13 +17,7 @@ fn start_calico(site: &Site) {
         &fixtures.join("install-cni"),
         &fixtures.join("calico"),
     );
-    let schemas = KINDS.map(|(kind, plural)| {
-        include_str!("fixtures/open-schema.yaml")
-            .replace("__KIND__", kind)
-            .replace("__PLURAL__", plural)
-    });
-    site.apply(&schemas.concat());
-    calico_node::await_crds(site);
+    crate::calico::define_resources(site);
     let admin = site.admin_kubeconfig();
     for node in NODES {
         let kubeconfig = "/etc/cni/net.d/calico-kubeconfig";
@@ -81,6 +65,16 @@ fn the_installer_stops_skipping_calico_ipam_only_once_every_node_has_the_units()
             "journalctl --identifier block-ipam-calico | grep \"'calico-ipam' -> 'block-ipam'\"",
         );
     }
+
+    // An upgrade of Calico: its installer brings other executables.
+    let newer = std::fs::read_to_string(format!("{FIXTURES}/calico")).unwrap() + "# newer\n";
+    let calico = site.scratch("calico");
+    std::fs::copy(format!("{FIXTURES}/calico"), &calico).unwrap();
+    std::fs::write(&calico, &newer).unwrap();
+    calico_node::import_image(&site, &Path::new(FIXTURES).join("install-cni"), &calico);
+    calico_node::restart(&site);
+    calico_node::await_links(&site);
+    assert_eq!(site.sh("n2", "cat /opt/cni/bin/calico"), newer);
 
     site.ansible_with(json!({"block_ipam_state": "absent"}))
         .changed();

@@ -1,7 +1,7 @@
 //! A two-node cluster as Kubespray leaves it, and an inventory for it. n1 is the control plane.
 
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -29,6 +29,8 @@ pub struct Site {
     way: Way,
     /// The variables of the group `k8s_cluster`.
     pub vars: Value,
+    pub control_plane: &'static [&'static str],
+    pub nodes: &'static [&'static str],
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -43,16 +45,12 @@ impl Deref for Site {
 impl Site {
     pub fn up(way: Way, pod_cidrs: &str, mut vars: Value) -> Site {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_daemonset =
+            vars["kube_network_plugin"] == "calico" || vars["kube_network_plugin_multus"] == true;
         let settings = [
             ("CLUSTER_SYSTEMD", "1"),
-            (
-                "CLUSTER_SCHEDULER",
-                if vars["kube_network_plugin"] == "calico" {
-                    "1"
-                } else {
-                    "0"
-                },
-            ),
+            ("CLUSTER_SCHEDULER", if has_daemonset { "1" } else { "0" }),
+            ("CLUSTER_NODE_PREFIX6", "120"),
             ("CLUSTER_POD_CIDRS", pod_cidrs),
         ];
         let cluster = Cluster::up(2, &settings);
@@ -86,21 +84,43 @@ impl Site {
             cluster,
             way,
             vars,
+            control_plane: &["n1"],
+            nodes: &NODES,
             _turn,
         }
     }
 
     pub fn ansible(&self, args: &[&str]) -> Run {
-        let mut command = self.command();
         match self.way {
-            Way::Playbook => command.arg(format!("{CONF}/block-ipam.yml")),
-            Way::Kubespray => command
-                .env("ANSIBLE_ROLES_PATH", roles_with_kubespray())
-                .env("ANSIBLE_LIBRARY", kubespray().join("library"))
-                .arg(kubespray().join("cluster.yml"))
-                .args(["--tags", "network"]),
-        };
-        Run::of(command.args(args))
+            Way::Playbook => Run::of(
+                self.command()
+                    .arg(format!("{CONF}/block-ipam.yml"))
+                    .args(args),
+            ),
+            Way::Kubespray => {
+                self.kubespray("cluster.yml", &[&["--tags", "network"], args].concat())
+            }
+        }
+    }
+
+    /// One of Kubespray's playbooks, with our roles first on the path.
+    pub fn kubespray(&self, playbook: &str, args: &[&str]) -> Run {
+        let mut command = self.command();
+        command.env("ANSIBLE_ROLES_PATH", roles_with_kubespray());
+        command.env("ANSIBLE_LIBRARY", kubespray().join("library"));
+        // As in Kubespray's ansible.cfg: a run with --limit needs the other hosts' facts.
+        command.env("ANSIBLE_CACHE_PLUGIN", "jsonfile");
+        command.env("ANSIBLE_CACHE_PLUGIN_CONNECTION", self.scratch("facts"));
+        Run::of(command.arg(kubespray().join(playbook)).args(args))
+    }
+
+    /// The playbook of release 0.1.0, beside its role.
+    pub fn first_playbook(&self) -> PathBuf {
+        let unpack = r#"git archive 359db8f conf | tar -x -C "$0""#;
+        let mut shell = Command::new("sh");
+        shell.current_dir(env!("CARGO_MANIFEST_DIR"));
+        run(shell.args(["-ec", unpack]).arg(self.scratch("")));
+        self.scratch("conf/kubespray/block-ipam.yml")
     }
 
     /// A run with these variables changed.
@@ -114,10 +134,11 @@ impl Site {
     }
 
     fn command(&self) -> Command {
+        let hosts = |names: &[&str]| Value::from_iter(names.iter().map(|it| (*it, Value::Null)));
         let inventory = json!({
-            "kube_control_plane": {"hosts": {"n1": null}},
+            "kube_control_plane": {"hosts": hosts(self.control_plane)},
             "etcd": {"hosts": {"n1": null}},
-            "kube_node": {"hosts": {"n1": null, "n2": null}},
+            "kube_node": {"hosts": hosts(self.nodes)},
             // Without members, as in Kubespray's sample: they join at run time.
             "k8s_cluster": {"vars": self.vars},
         });
@@ -130,7 +151,8 @@ impl Site {
 
     /// The files, rules and cluster objects that the role may touch.
     pub fn footprint(&self) -> String {
-        let files = "find /opt/cni /etc/cni /etc/systemd/system /usr/local/bin ! -type d \
+        let files =
+            "find /opt/cni /etc/cni /etc/systemd/system /etc/default /usr/local/bin ! -type d \
                      -printf '%p %y %s\n' -o -name '*block-ipam*' -print | sort
                      (iptables-save; ip6tables-save) | grep BLOCK-IPAM || true";
         let kinds = "crd,clusterrole,clusterrolebinding,validatingadmissionpolicy";

@@ -11,15 +11,15 @@ use crate::cluster::{eventually, text};
 use crate::site::{NODES, Site, Way};
 use crate::support::{EXE, run};
 
-const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
+pub const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
 
-fn within(address: &str, cidr: &str) -> bool {
+pub fn within(address: &str, cidr: &str) -> bool {
     cidr.parse::<IpNet>()
         .unwrap()
         .contains(&address.parse::<IpAddr>().unwrap())
 }
 
-fn dual_stack(plugin: &str) -> Value {
+pub fn dual_stack(plugin: &str) -> Value {
     json!({
         "kube_network_plugin": plugin, "ipv6_stack": true,
         "kube_pods_subnet": "10.70.0.0/16", "kube_pods_subnet_ipv6": "fd70::/112",
@@ -60,30 +60,36 @@ fn install_on_its_own(site: &Site) {
     assert_eq!(site.source_seen("n2-a", "[fd99::1]"), "fd99::12");
 }
 
-/// A release archive whose executable differs from the installed one, and its checksum.
-fn next_release(site: &Site) -> (String, String) {
+/// Settings for a release archive whose executable differs from the installed one. Only a proxy
+/// knows its host, and there is one for each architecture.
+fn next_release(site: &Site) -> Value {
     let mut executable = fs::read(EXE).unwrap();
     executable.extend(b"next");
     fs::copy(EXE, site.scratch("block-ipam")).unwrap();
     fs::write(site.scratch("block-ipam"), executable).unwrap();
-    let mut tar = Command::new("tar");
-    run(tar
-        .current_dir(site.scratch(""))
-        .args(["-Igzip -1", "-cf", "next.tgz", "./block-ipam"]));
-    let sum = run(Command::new("sha256sum").arg(site.scratch("next.tgz")));
-    let server = ["busybox", "httpd", "-f", "-p", "8081", "-h"];
-    site.run(
-        &[
-            &["daemon", "cp", "releases"],
-            &server[..],
-            &[text(&site.scratch(""))],
-        ]
-        .concat(),
-    );
-    (
-        "http://10.99.0.1:8081/next.tgz".into(),
-        format!("sha256:{}", &sum[..64]),
-    )
+    // Python's server takes the whole URL of a request to a proxy for a path.
+    let pack = r#"mkdir -p http:/releases.invalid; arch=$(dpkg --print-architecture)
+        file=http:/releases.invalid/next-$arch.tgz
+        tar -I'gzip -1' -c ./block-ipam >$file; echo $arch $(sha256sum <$file)"#;
+    let packed = run(Command::new("sh")
+        .args(["-ec", pack])
+        .current_dir(site.scratch("")));
+    let (arch, sum) = packed.split_once(' ').unwrap();
+    let folder = site.scratch("");
+    let server = [
+        "/usr/bin/python3",
+        "-mhttp.server",
+        "8081",
+        "-d",
+        text(&folder),
+    ];
+    site.run(&[&["daemon", "cp", "proxy"], &server[..]].concat());
+    json!({
+        "http_proxy": "http://10.99.0.1:8081", "https_proxy": "http://10.99.0.1:8081",
+        "block_ipam_file": "",
+        "block_ipam_url": "http://releases.invalid/next-{{ block_ipam_arch }}.tgz",
+        "block_ipam_checksum": {"other": "sha256:0", arch: format!("sha256:{}", &sum[..64])},
+    })
 }
 
 #[test]
@@ -105,10 +111,9 @@ fn on_its_own_it_installs_upgrades_and_uninstalls() {
 
     let leases = NODES.map(|node| site.leases(node));
     assert_eq!(leases.each_ref().map(Vec::len), [2, 4]);
-    let (url, checksum) = next_release(&site);
-    site.vars["block_ipam_file"] = "".into();
-    site.vars["block_ipam_url"] = url.into();
-    site.vars["block_ipam_checksum"] = checksum.into();
+    for (name, value) in next_release(&site).as_object().unwrap() {
+        site.vars[name] = value.clone();
+    }
     site.vars["calico_pool_blocksize"] = 28.into();
     site.ansible(&[]).changed();
     for (node, leases) in NODES.into_iter().zip(leases) {
@@ -171,7 +176,15 @@ fn what_cannot_work_is_refused_before_anything_changes() {
     let untouched = site.footprint();
     let url = format!("file://{EXE}");
     let checksum = format!("sha256:{}", "0".repeat(64));
+    // The machine's number in the ELF header becomes one that nothing runs.
+    let mut foreign = fs::read("/bin/true").unwrap();
+    foreign[18] = 0;
+    fs::write(site.scratch("foreign"), foreign).unwrap();
     for (vars, reason) in [
+        (
+            json!({"block_ipam_file": site.scratch("foreign")}),
+            "nodes of several architectures",
+        ),
         (
             json!({"kube_pods_subnet_ipv6": "fd70::/121"}),
             "fd70::/121 has too little room",
@@ -206,7 +219,14 @@ fn an_ipv6_only_cluster_works_with_a_crd_that_someone_else_manages() {
 
     let manifests = run(Command::new(EXE).arg("manifests"));
     let is_crd = |manifest: &&str| manifest.contains("kind: CustomResourceDefinition");
-    site.apply(manifests.split("\n---").find(is_crd).unwrap());
+    site.apply(
+        manifests
+            .split("\n---")
+            .filter(is_crd)
+            .collect::<Vec<_>>()
+            .join("\n---")
+            .as_str(),
+    );
     let [first, second] = site.start_pods("a");
     assert!(
         first.len() == 1 && within(&first[0], "fd70::/112"),
@@ -222,14 +242,13 @@ fn an_ipv6_only_cluster_works_with_a_crd_that_someone_else_manages() {
 
 #[test]
 #[ignore = "needs root, Ansible and nodes"]
-fn host_local_mode_uses_the_pod_cidrs_under_another_main_plugin() {
+fn host_local_mode_uses_the_pod_cidrs_and_changes_to_block_mode_with_pods_running() {
     let vars = json!({
         "kube_network_plugin": "cni", "ipv6_stack": true, "block_ipam_mode": "host-local",
-        "kube_pods_subnet": "10.71.0.0/16", "kube_pods_subnet_ipv6": "fd71::/56",
-        "kube_network_node_prefix_ipv6": 64,
+        "kube_pods_subnet": "10.71.0.0/16", "kube_pods_subnet_ipv6": "fd71::/112",
         "block_ipam_main_plugin": {"type": "bridge", "isGateway": true},
     });
-    let site = Site::up(Way::Playbook, "10.71.0.0/16,fd71::/56", vars);
+    let mut site = Site::up(Way::Playbook, "10.71.0.0/16,fd71::/112", vars);
     site.run(&["routes"]);
     site.ansible(&[]).changed();
     assert_eq!(site.crds(), "");
@@ -244,8 +263,21 @@ fn host_local_mode_uses_the_pod_cidrs_under_another_main_plugin() {
     let echo = site.start_echo_pod("n2");
     assert_eq!(site.source_seen("n1-a", &echo[0]), addresses[0][0]);
 
-    let block_mode = json!({"block_ipam_mode": "block", "block_ipam_main_plugin": {"type": "ptp"}});
-    site.ansible_with(block_mode)
+    site.vars["block_ipam_mode"] = "block".into();
+    site.vars["block_ipam_main_plugin"] = json!({"type": "ptp"});
+    site.ansible(&["--limit", "n2"])
+        .refused("all nodes at once");
+    site.ansible(&[]).changed();
+    let adopted = site.items(&format!("{CLAIMS}?labelSelector=block-ipam.io/pod-cidr"));
+    assert_eq!(adopted.len(), 4);
+    let new = site.start_pods("b");
+    site.ping("n1-a", &[&addresses[1][..], &new[0], &new[1]].concat());
+    site.ping("n2-b", &[&addresses[0][..], &new[0]].concat());
+    site.sh(
+        "n1",
+        "block-ipam check --kubeconfig /etc/kubernetes/admin.conf",
+    );
+    site.ansible_with(json!({"block_ipam_mode": "host-local"}))
         .refused("Uninstall the other mode first");
 
     site.ansible_with(json!({"block_ipam_state": "absent", "block_ipam_force": true}))

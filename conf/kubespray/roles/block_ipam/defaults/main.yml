@@ -13,9 +13,14 @@ block_ipam_file: ""
 # Default: ""
 block_ipam_url: ""
 
-# Required with a URL: "sha256:" and the digest.
+# Required with a URL: "sha256:" and the digest, or a mapping of these by architecture.
 # Default: ""
 block_ipam_checksum: ""
+
+# The node's architecture as release files spell it, for use in the file's name or the URL.
+# Default: "amd64"
+block_ipam_arch: >-
+  {{ ansible_facts.architecture | default('x86_64') | replace('x86_64', 'amd64') | replace('aarch64', 'arm64') }}
 
 # "block": nodes claim blocks on demand. "host-local": each node uses its podCIDRs.
 # Follows calico_ipam_host_local.
@@ -46,8 +51,19 @@ block_ipam_pods_per_node: "{{ kubelet_max_pods | default(110) }}"
 # Default: {}
 block_ipam_options: {}
 
-# Whether to apply, and on uninstall delete, the BlockClaim CRD. Only block mode without Calico
-# uses it.
+# Whether to run the agent, in place of the routes service and the gc timer.
+# Default: false
+block_ipam_agent: false
+
+# Where the agent serves /metrics, such as 0.0.0.0:9177.
+# Default: ""
+block_ipam_metrics_address: ""
+
+# node_exporter's textfile folder, to which a timer then writes the metrics.
+# Default: ""
+block_ipam_metrics_dir: ""
+
+# Whether to apply, and on uninstall delete, the CRDs. Only block mode without Calico uses them.
 # Default: true
 block_ipam_manage_crds: true
 

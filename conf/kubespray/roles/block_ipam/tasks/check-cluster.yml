@@ -18,24 +18,36 @@
          | select('lt', block_ipam_conflist) | reject('search', 'multus') | list }}
   when: not block_ipam_under_calico
 
-# Neither mode knows the addresses that the other has leased on other nodes.
-- name: Check that the mode stays
-  when: not block_ipam_under_calico and block_ipam_conflist in block_ipam_paths
+# Neither mode knows the addresses that the other has leased on other nodes. The first control plane
+# node speaks for the nodes that this run leaves out.
+- name: Check a change of mode
+  when: not block_ipam_under_calico
   block:
-    - name: Read the installed network
+    - name: Read the installed networks
       ansible.builtin.slurp:
         src: "{{ block_ipam_conflist }}"
+      delegate_to: "{{ item }}"
+      loop: "{{ [inventory_hostname] + ([] if block_ipam_whole_cluster else [block_ipam_control_plane]) }}"
       register: block_ipam_installed
+      failed_when: false
 
-    - name: Compare the modes
+    - name: Note their modes
+      ansible.builtin.set_fact:
+        block_ipam_mode_found: >-
+          {{ block_ipam_installed.results | selectattr('content', 'defined') | map(attribute='content')
+             | map('b64decode') | map('regex_search', '"pools"') | map('ternary', 'block', 'host-local') | list }}
+
+    - name: Check that the change can be made with pods running
       ansible.builtin.assert:
-        that: (block_ipam_installed.content | b64decode is search('"pools"')) == (block_ipam_mode == 'block')
+        that: block_ipam_modes_found is subset([block_ipam_mode]) or block_ipam_adopting and block_ipam_whole_cluster
         fail_msg: >-
-          Changing to {{ block_ipam_mode }} mode could give two pods one address. Uninstall the other mode first.
+          Changing to {{ block_ipam_mode }} mode could give two pods one address.
+          {{ 'Run block-ipam.yml on all nodes at once, without --limit.' if block_ipam_adopting
+             else 'Uninstall the other mode first.' }}
         quiet: true
 
 - name: Check the podCIDRs
-  when: block_ipam_mode == 'host-local'
+  when: block_ipam_mode == 'host-local' and not block_ipam_joining | default(false)
   block:
     - name: Read the node's podCIDRs
       ansible.builtin.command: >-

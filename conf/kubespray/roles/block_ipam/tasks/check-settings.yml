@@ -15,8 +15,12 @@
         reason: block_ipam_mode must be "block" or "host-local".
       - broken: "{{ block_ipam_installing and [block_ipam_file, block_ipam_url] | select | length != 1 }}"
         reason: Set either block_ipam_file or block_ipam_url.
-      - broken: "{{ block_ipam_installing and block_ipam_url is truthy and block_ipam_checksum is falsy }}"
-        reason: block_ipam_url needs block_ipam_checksum.
+      - broken: "{{ block_ipam_installing and block_ipam_url is truthy and block_ipam_digest is falsy }}"
+        reason: block_ipam_url needs block_ipam_checksum, for {{ block_ipam_arch }}.
+      - broken: "{{ block_ipam_installing and block_ipam_metrics_address is truthy and not block_ipam_agent | bool }}"
+        reason: block_ipam_metrics_address needs block_ipam_agent. Without the agent, set block_ipam_metrics_dir.
+      - broken: "{{ block_ipam_metrics_address is not match('([][0-9a-fA-F.:]+:[0-9]+)?$') }}"
+        reason: block_ipam_metrics_address must be an address and a port, such as 0.0.0.0:9177.
       - broken: "{{ block_ipam_cidrs | length == 0 }}"
         reason: There are no pools. Turn on ipv4_stack or ipv6_stack.
       - broken: "{{ block_ipam_installing and block_ipam_plugin not in ['calico', 'cni', 'custom_cni', 'none'] }}"

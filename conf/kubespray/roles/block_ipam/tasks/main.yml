@@ -1,12 +1,14 @@
 ---
+- name: Learn the node's architecture
+  ansible.builtin.setup:
+    gather_subset: ["!all", "!min", platform]
+  when: ansible_facts.architecture is not defined
+
 - name: Refuse settings that cannot work
   ansible.builtin.import_tasks: check-settings.yml
 
-- name: See what the node has
-  ansible.builtin.find:
-    paths: [/opt/cni/bin, /etc/cni/net.d, /etc/systemd/system]
-    file_type: any
-  register: block_ipam_found
+- name: Look at the node
+  ansible.builtin.import_tasks: survey.yml
 
 - name: Install
   when: block_ipam_state == 'present'
@@ -23,6 +25,24 @@
       ansible.builtin.include_tasks: manifests.yml
       when: block_ipam_ledger == 'kubernetes'
 
+    - name: Claim each node's podCIDRs for it, since its pods have addresses there
+      ansible.builtin.command:
+        argv:
+          - "{{ block_ipam_staged }}"
+          - adopt
+          - --config={{ block_ipam_staged_network }}
+          - --kubeconfig={{ block_ipam_kube_dir }}/admin.conf
+      changed_when: true
+      register: block_ipam_adopted
+      when: block_ipam_adopting and inventory_hostname == block_ipam_control_plane
+
+    # The other nodes would go on after that one's failure, unless the play has any_errors_fatal.
+    - name: Switch no node unless that worked
+      ansible.builtin.assert:
+        that: hostvars[block_ipam_control_plane].block_ipam_adopted is succeeded
+        quiet: true
+      when: block_ipam_adopting
+
     - name: Install on the node
       ansible.builtin.import_tasks: install.yml
 
@@ -38,6 +58,10 @@
     - name: Take calico-ipam's place
       ansible.builtin.include_tasks: calico-link.yml
       when: block_ipam_ledger == 'calico'
+
+    - name: Make Multus use the network
+      ansible.builtin.include_tasks: multus.yml
+      when: block_ipam_multus_files | length > 0 or kube_network_plugin_multus | default(false) | bool
   always:
     - name: Remove the staging folder
       ansible.builtin.file:

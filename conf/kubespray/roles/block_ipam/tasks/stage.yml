@@ -28,10 +28,10 @@
     - name: Download block-ipam
       ansible.builtin.get_url:
         url: "{{ block_ipam_url }}"
-        checksum: "{{ block_ipam_checksum }}"
+        checksum: "{{ block_ipam_digest }}"
         dest: "{{ block_ipam_fetched }}"
         mode: "0755"
-      environment: "{{ proxy_env | default({}) }}"
+      environment: "{{ block_ipam_proxy_env }}"
       changed_when: false
       when: block_ipam_url is truthy
 
@@ -42,6 +42,21 @@
         remote_src: true
       changed_when: false
       when: block_ipam_archived
+
+    - name: Try the executable
+      ansible.builtin.command:
+        argv: ["{{ block_ipam_staged }}", --version]
+      register: block_ipam_version
+      changed_when: false
+      failed_when: false
+
+    - name: Check that it runs
+      ansible.builtin.assert:
+        that: block_ipam_version.stdout | default('') is match('block-ipam ')
+        fail_msg: >-
+          {{ block_ipam_source | urlsplit('path') | basename }} is not a block-ipam that runs on this {{ block_ipam_arch }} node.
+          For nodes of several architectures, use block_ipam_arch in its name.
+        quiet: true
 
     - name: Write the network for validation
       ansible.builtin.template:

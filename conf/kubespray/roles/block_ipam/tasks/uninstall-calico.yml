@@ -33,6 +33,10 @@
 - name: Change the network back
   ansible.builtin.import_tasks: calico-network.yml
 
+- name: Make Multus use it
+  ansible.builtin.include_tasks: multus.yml
+  when: block_ipam_multus_files | length > 0
+
 - name: Remove the state
   ansible.builtin.file:
     path: "{{ block_ipam_data_dir }}/{{ block_ipam_calico_network.name }}"

@@ -1,9 +1,6 @@
 ---
-# They outlive the service, so that its restarts cost no packets. 177 marks them as ours.
-- name: Remove the routes to other nodes' blocks
-  ansible.builtin.command: ip -family {{ item }} route flush protocol 177
-  loop: [inet, inet6]
-  changed_when: true
+- name: Remove the routes
+  ansible.builtin.import_tasks: flush-routes.yml
 
 # When forced, pods may still run in the blocks.
 - name: Remove what is in the cluster

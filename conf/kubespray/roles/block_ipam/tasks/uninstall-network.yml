@@ -19,8 +19,10 @@
         block_ipam_held: "{{ (block_ipam_shown.stdout | from_json).networks[0].leases | map(attribute='address') | list }}"
 
 # When forced, the state stays: a later install then knows the running pods' addresses.
-- name: Remove the network and its state
+- name: Remove the network, Multus's copy of it, and its state
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent
-  loop: "{{ [block_ipam_conflist] + ([] if block_ipam_force | bool else [block_ipam_data_dir ~ '/' ~ block_ipam_network_name]) }}"
+  loop: >-
+    {{ [block_ipam_conflist] + block_ipam_multus_files
+       + ([] if block_ipam_force | bool else [block_ipam_data_dir ~ '/' ~ block_ipam_network_name]) }}

@@ -15,6 +15,22 @@
     state: absent
   loop: "{{ block_ipam_surplus_units | map(attribute='name') | list }}"
 
+- name: Remove their settings
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ block_ipam_settings | reject('in', block_ipam_wanted_settings) | map(attribute='path') | intersect(block_ipam_paths) }}"
+  register: block_ipam_old_settings
+
+- name: Write the settings
+  ansible.builtin.copy:
+    content: |
+      {{ item.key }}={{ item.value | quote }}
+    dest: "{{ item.path }}"
+    mode: "0644"
+  loop: "{{ block_ipam_wanted_settings }}"
+  register: block_ipam_new_settings
+
 - name: Write the units
   ansible.builtin.template:
     src: "{{ item }}"
@@ -37,7 +53,8 @@
   vars:
     block_ipam_rewritten: "{{ item in block_ipam_new_units.results | select('changed') | map(attribute='item') }}"
     block_ipam_outdated: >-
-      {{ block_ipam_rewritten or item == 'block-ipam-routes.service'
-         and (block_ipam_new_executable is changed or block_ipam_new_network is changed) }}
+      {{ block_ipam_rewritten or item in ['block-ipam-agent.service', 'block-ipam-routes.service']
+         and [block_ipam_new_executable, block_ipam_new_network, block_ipam_new_settings, block_ipam_old_settings]
+             | select('changed') | length > 0 }}
   loop: "{{ block_ipam_units | selectattr('started') | map(attribute='name') | list }}"
   when: not (ansible_check_mode and block_ipam_rewritten)

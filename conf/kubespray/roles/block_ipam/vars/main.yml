@@ -19,8 +19,21 @@ block_ipam_kube_dir: "{{ kube_config_dir | default('/etc/kubernetes') }}"
 block_ipam_kubectl: "{{ block_ipam_bin_dir }}/kubectl --kubeconfig {{ block_ipam_kube_dir }}/admin.conf"
 block_ipam_conflist: "/etc/cni/net.d/10-{{ 'calico' if block_ipam_under_calico else 'block-ipam' }}.conflist"
 block_ipam_source: "{{ block_ipam_file or block_ipam_url }}"
+block_ipam_digest: >-
+  {{ block_ipam_checksum[block_ipam_arch] | default('') if block_ipam_checksum is mapping else block_ipam_checksum }}
 block_ipam_staged: "{{ block_ipam_stage.path }}/block-ipam"
 block_ipam_staged_network: "{{ block_ipam_stage.path }}/{{ block_ipam_conflist | basename }}"
+
+# Kubespray works out proxy_env and no_proxy in roles that our own playbook does not run.
+block_ipam_no_proxy: >-
+  {{ no_proxy | default(['localhost', '127.0.0.1', block_ipam_hosts, additional_no_proxy | default('')]
+                        | flatten | select | join(',')) }}
+block_ipam_proxy_env: >-
+  {{ {'http_proxy': http_proxy | default(''), 'https_proxy': https_proxy | default(''),
+      'no_proxy': block_ipam_no_proxy if http_proxy is defined or https_proxy is defined else '',
+      'SSL_CERT_FILE': https_proxy_cert_file | default('')}
+     | dict2items | selectattr('value') | items2dict
+     | combine(proxy_env | default({}) | dict2items | selectattr('value') | items2dict) }}
 
 block_ipam_cidrs: >-
   {{ ([block_ipam_pools] | flatten | join(',')).split(',') | map('trim') | select | list }}
@@ -57,21 +70,45 @@ block_ipam_collects_nodes: "{{ block_ipam_ledger != 'none' and 'kube_control_pla
 
 block_ipam_all_units:
   - {name: block-ipam-gc.service, wanted: true, started: false}
-  - {name: block-ipam-gc.timer, wanted: true, started: true}
+  - {name: block-ipam-gc.timer, wanted: "{{ not block_ipam_agent | bool }}", started: true}
+  - {name: block-ipam-agent.service, wanted: "{{ block_ipam_agent | bool }}", started: true}
+  - {name: block-ipam-metrics.service, wanted: "{{ block_ipam_metrics_dir is truthy }}", started: false}
+  - {name: block-ipam-metrics.timer, wanted: "{{ block_ipam_metrics_dir is truthy }}", started: true}
   - {name: block-ipam-gc-nodes.service, wanted: "{{ block_ipam_collects_nodes }}", started: false}
   - {name: block-ipam-gc-nodes.timer, wanted: "{{ block_ipam_collects_nodes }}", started: true}
   - {name: block-ipam-calico.service, wanted: "{{ block_ipam_ledger == 'calico' }}", started: false}
   - {name: block-ipam-calico.path, wanted: "{{ block_ipam_ledger == 'calico' }}", started: true}
-  - {name: block-ipam-routes.service, wanted: "{{ block_ipam_ledger == 'kubernetes' }}", started: true}
+  - name: block-ipam-routes.service
+    wanted: "{{ block_ipam_ledger == 'kubernetes' and not block_ipam_agent | bool }}"
+    started: true
   - name: block-ipam-masquerade.service
     wanted: "{{ block_ipam_masquerade | bool and not block_ipam_under_calico }}"
     started: true
 block_ipam_units: "{{ block_ipam_all_units | selectattr('wanted') | list if block_ipam_state == 'present' else [] }}"
+# Without the role's file of settings, the metrics units were installed by hand.
+block_ipam_foreign_units: >-
+  {{ [] if '/etc/default/block-ipam-metrics' in block_ipam_paths or block_ipam_state != 'present'
+     else ['block-ipam-metrics.service', 'block-ipam-metrics.timer'] }}
 block_ipam_surplus_units: >-
-  {{ block_ipam_all_units | reject('in', block_ipam_units)
+  {{ block_ipam_all_units | reject('in', block_ipam_units) | rejectattr('name', 'in', block_ipam_foreign_units)
      | selectattr('name', 'in', block_ipam_paths | map('basename') | list) | list }}
 
+# The units' files in /etc/default. One without a value is removed.
+block_ipam_settings:
+  - path: /etc/default/block-ipam
+    key: BLOCK_IPAM_AGENT_FLAGS
+    value: "{{ '--metrics-address=' ~ block_ipam_metrics_address if block_ipam_metrics_address else '' }}"
+  - {path: /etc/default/block-ipam-metrics, key: TEXTFILE_DIRECTORY, value: "{{ block_ipam_metrics_dir }}"}
+block_ipam_wanted_settings: "{{ block_ipam_settings | selectattr('value') | list if block_ipam_state == 'present' else [] }}"
+
 block_ipam_paths: "{{ block_ipam_found.files | map(attribute='path') | list }}"
+block_ipam_multus_files: "{{ block_ipam_paths | select('match', '/etc/cni/net.d/00-multus[.]conf(list)?$') | list }}"
+
+# Once check-cluster.yml has run: the modes that this run's nodes and the first control plane node have.
+block_ipam_modes_found: >-
+  {{ ansible_play_batch | map('extract', hostvars) | selectattr('block_ipam_mode_found', 'defined')
+     | map(attribute='block_ipam_mode_found') | flatten | unique }}
+block_ipam_adopting: "{{ block_ipam_ledger == 'kubernetes' and 'host-local' in block_ipam_modes_found }}"
 
 # Calico's, once calico-read.yml has run.
 block_ipam_calico_network: "{{ block_ipam_calico_file.content | b64decode | from_json }}"
