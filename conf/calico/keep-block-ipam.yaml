@@ -1,4 +1,4 @@
-# Deprecated: use conf/systemd/block-ipam-calico.path. docs/install.md says how to move over.
+# Deprecated: use conf/systemd/block-ipam-calico.path. docs/calico.md says how to move over.
 # This has no effect from Calico v3.33 on, and the Tigera operator undoes it.
 #
 # Stops Calico's installer from replacing /opt/cni/bin/calico-ipam each time calico-node starts:

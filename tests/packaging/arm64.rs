@@ -68,7 +68,7 @@ fn every_release_file_is_labelled_for_arm64_and_holds_its_executable() {
     let deb = r#"dpkg-deb --extract "$0" deb; dpkg-deb --field "$0" Architecture"#;
     assert_eq!(sh(folder, deb, release.file("arm64.deb")), "arm64\n");
     assert!(holds_it(folder, "deb/opt/cni/bin/block-ipam"));
-    let rpm = r#"rpm2archive <"$0" | tar -xz; rpm --dbpath "$PWD/db" -qp --qf '%{ARCH}' "$0""#;
+    let rpm = r#"rpm2archive - <"$0" | tar -xz; rpm --dbpath "$PWD/db" -qp --qf '%{ARCH}' "$0""#;
     assert_eq!(sh(folder, rpm, release.file("aarch64.rpm")), "aarch64");
     assert!(holds_it(folder, "opt/cni/bin/block-ipam"));
 

@@ -55,11 +55,12 @@ fn assert_does_its_job(executable: &Path) {
     assert_serves_cnitool(executable);
 }
 
-/// Real cnitool and bridge give a namespace an address that answers, on a host of their own.
+/// Real cnitool and bridge connect two namespaces, on a host of their own.
 #[track_caller]
 fn assert_serves_cnitool(executable: &Path) {
-    let lines = r#"mount -t tmpfs none /run; mount -t tmpfs none /var/lib; ip netns add pod
-        "$0" add demo /run/netns/pod; ping -c1 -w30 10.22.0.2; "$0" del demo /run/netns/pod"#;
+    let lines = r#"mount -t tmpfs none /run; mount -t tmpfs none /var/lib
+        for pod in a b; do ip netns add $pod; "$0" add demo /run/netns/$pod; done
+        ip netns exec a ping -c1 -w30 10.22.0.3; "$0" del demo /run/netns/a"#;
     let bridge = tool("bridge");
     let folders = [executable, &bridge].map(|it| it.parent().unwrap());
     run(Command::new("unshare")

@@ -85,4 +85,24 @@ fn the_daemonset_gives_a_cluster_its_network_and_installs_no_invalid_one() {
         pods.iter().any(says_so).then_some(())
     });
     assert_eq!(networks(), installed);
+
+    // A node that is down is reported, and holds up no other.
+    cluster.run(&["poweroff", "n2"]);
+    let mut uninstall = cluster.on_network("cp", EXE);
+    uninstall.args([
+        "uninstall",
+        "--daemonset=kube-system/block-ipam",
+        "--timeout=1s",
+    ]);
+    let reply = Reply::of(uninstall.env("KUBECONFIG", cluster.admin_kubeconfig()));
+    assert!(
+        !reply.success() && reply.stderr.contains("of 2 nodes"),
+        "{reply:?}"
+    );
+    eventually("n1 has uninstalled", || {
+        cluster
+            .sh("n1", "ls /etc/cni/net.d")
+            .is_empty()
+            .then_some(())
+    });
 }

@@ -3,5 +3,4 @@ name: block-ipam
 description: A CNI IPAM plugin that leases pod addresses from per-node blocks
 version: 0.2.0
 appVersion: "0.2.0"
-kubeVersion: ">=1.31.0-0"
 keywords: [cni, ipam, calico, multus]

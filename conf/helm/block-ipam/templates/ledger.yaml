@@ -1,4 +1,7 @@
 {{- if include "block-ipam.hasBlockClaims" . }}
+{{- if semverCompare "<1.31.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail (printf "the set-up %s needs Kubernetes 1.31 or later" .Values.setup) }}
+{{- end }}
 {{- if .Values.crds.manage }}
 {{- /* Deleting a CRD would delete every claim with it. */}}
 {{- $keep := dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep")) }}
