@@ -86,7 +86,7 @@ fn real_kubespray_scales_past_its_node_prefix_upgrades_removes_a_node_and_resets
     // The pool is one podCIDR of the default /24.
     let vars = json!({
         "kube_network_plugin": "custom_cni", "kube_pods_subnet": "10.70.0.0/24",
-        "skip_confirmation": true, "drain_grace_period": 1,
+        "skip_confirmation": true, "reset_confirmation": true, "drain_grace_period": 1,
     });
     let mut site = Site::up(Way::Kubespray, "", vars);
     site.vars["block_ipam_file"] = text(first_release()).into();
@@ -136,5 +136,9 @@ fn real_kubespray_makes_a_new_control_plane_node_ready_before_its_network_play()
     let early = ["--tags=block_ipam", "--skip-tags=network"];
     site.kubespray("cluster.yml", &early).changed();
     site.ping("n1-a", &site.start_pods("a")[1]);
-    site.kubespray("cluster.yml", &early).changed_nothing();
+    let again = site.kubespray("cluster.yml", &early).log();
+    assert!(
+        again.contains("Look at the node") && !again.contains("Install the executable"),
+        "{again}"
+    );
 }
