@@ -138,7 +138,7 @@ fn real_kubespray_makes_a_new_control_plane_node_ready_before_its_network_play()
     site.ping("n1-a", &site.start_pods("a")[1]);
     let again = site.kubespray("cluster.yml", &early).log();
     assert!(
-        again.contains("Look at the node") && !again.contains("Install the executable"),
+        again.contains("See what the node has") && !again.contains("Install the executable"),
         "{again}"
     );
 }

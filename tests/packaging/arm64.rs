@@ -49,9 +49,14 @@ fn each_architecture_opens_the_state_that_the_other_wrote() {
 
 #[test]
 #[ignore = "needs root, an arm64 toolchain, buildah, dpkg and rpm"]
-fn every_release_file_is_labelled_for_arm64_and_holds_its_executable() {
+fn every_release_file_is_labelled_for_arm64_and_holds_its_stripped_executable() {
     let executable = build();
     assert_is_static(Path::new(&executable));
+    let sections = run(Command::new("readelf").args(["--section-headers", &executable]));
+    assert!(
+        sections.contains(".text") && !sections.contains(".symtab"),
+        "{sections}"
+    );
     let built = fs::read(&executable).unwrap();
     let release = Release::of(&executable, "arm64");
     let sh = |folder: &Path, line: &str, file: &Path| {
