@@ -96,6 +96,8 @@ fn for_this_node(bytes: Vec<u8>) -> Result<Vec<u8>> {
     if text.contains(NODE_NAME) && (name.is_empty() || !name.chars().all(is_allowed)) {
         return Err(format!("it has {NODE_NAME}, so NODE_NAME must be this Node's name").into());
     }
+    // Container runtimes refuse a byte order mark.
+    let text = text.trim_start_matches('\u{feff}');
     Ok(text.replace(NODE_NAME, &name).into_bytes())
 }
 

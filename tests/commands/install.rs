@@ -72,6 +72,8 @@ fn it_places_itself_and_the_networks_once_and_uninstall_removes_the_networks() {
 
     let inode = || node.path("bin/block-ipam").metadata().unwrap().ino();
     let before = inode();
+    // As a Windows editor would save it.
+    node.sh(r"sed -i '1s/^/\xef\xbb\xbf/' new/a.conf");
     assert_eq!(node.run("install --networks new").ok().stdout, "");
     assert_eq!(inode(), before);
 

@@ -179,7 +179,7 @@ fn it_reads_kubesprays_names_and_paths() {
 fn each_node_gets_the_release_of_its_own_architecture() {
     let node = |architecture| {
         json!({
-            "ansible_facts": {"architecture": architecture},
+            "machine": architecture,
             "block_ipam_file": "", "block_ipam_url": "http://example.com/{{ block_ipam_arch }}.tgz",
             "block_ipam_checksum": {"amd64": "sha256:1", "arm64": "sha256:2"},
             "names": ["block_ipam_source", "block_ipam_digest"],
