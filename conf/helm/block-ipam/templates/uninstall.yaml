@@ -42,7 +42,7 @@ spec:
       hostNetwork: true
       nodeSelector: {{ toJson .Values.gc.nodeSelector }}
       {{- /* Nodes without a network are not Ready. Tolerating all could put it on one that is down. */}}
-      tolerations: {{ append .Values.gc.tolerations (dict "key" "node.kubernetes.io/not-ready" "operator" "Exists") | toJson }}
+      tolerations: {{ append (.Values.gc.tolerations | default list) (dict "key" "node.kubernetes.io/not-ready" "operator" "Exists") | toJson }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
