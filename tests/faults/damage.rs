@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::host::on_private_host;
 use crate::node::{MODES, Mode, Node};
-use crate::support::{Call, EXE};
+use crate::support::{Call, EXE, records};
 
 const LINE: usize = 512;
 const PODS: [&str; 3] = ["a", "b", "c"];
@@ -182,7 +182,7 @@ fn a_newer_format_is_refused_untouched() {
     let block = options.write(true).open(&node.network.block_files()[0]);
     let version = b"block-ipam format=9";
     block.unwrap().write_all_at(version, 0).unwrap();
-    let before = node.files();
+    let before = records(&node.network.data_dir());
     for reply in [
         node.network.add("b"),
         node.network.del("a"),
@@ -190,7 +190,7 @@ fn a_newer_format_is_refused_untouched() {
     ] {
         assert!(reply.refused(102).contains("version 9"));
     }
-    assert_eq!(node.files(), before);
+    assert!(records(&node.network.data_dir()) == before);
 }
 
 /// Makes calls run as a user who cannot look into other namespaces.

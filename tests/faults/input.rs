@@ -6,8 +6,11 @@ use crate::support::{Call, Network, Reply};
 
 const LIMIT: usize = 8 << 20;
 
+/// 40 MiB of data, which leaves 24 for the stack and the executable. The cap is not on the address
+/// space, because a debug build's code is three times a release's.
 fn capped(call: Call) -> Reply {
-    call.wrapper(["prlimit", "--as=67108864", "--cpu=20"]).run()
+    call.wrapper(["prlimit", "--data=41943040", "--cpu=20"])
+        .run()
 }
 
 /// A call whose configuration has `text` where `"@"` stands.

@@ -75,9 +75,9 @@ fn with_the_api_server_hanging_only_an_add_that_needs_a_claim_waits() {
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
-fn the_kept_copy_serves_neither_after_an_hour_nor_after_a_reboot() {
+fn the_cache_serves_neither_after_an_hour_nor_after_a_reboot() {
     let cluster = alone();
-    let space = Space::new(&cluster, "kept");
+    let space = Space::new(&cluster, "aged");
     let mut ranged = space.node("a", json!({"subnet": "usePodCidr"}));
     cluster.request(
         "PATCH",

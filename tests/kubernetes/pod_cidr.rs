@@ -80,7 +80,7 @@ fn a_new_pod_cidr_is_noticed_after_thirty_seconds() {
     );
 
     node.pass_seconds(30);
-    // The kept copy serves if a loaded machine makes the answer late.
+    // The cache serves if a loaded machine makes the answer late.
     let started = std::time::Instant::now();
     let ip = node.add("new").ip();
     if started.elapsed().as_secs() < 1 {

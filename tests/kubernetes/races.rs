@@ -1,10 +1,13 @@
 //! Calls that are killed or overtaken in mid-claim.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::cluster::eventually;
 use crate::rig::{Node, Space, alone, cidr_of, shared};
 
 /// How the plugin talks to the API server.
@@ -85,11 +88,15 @@ fn a_claim_is_withdrawn_for_one_that_came_between_its_listing_and_its_creation()
         .any(|name| {
             let space = Space::new(&cluster, name);
             let node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
-            let call = node.slow_add("one", SENDS).spawn();
-            eventually("the region has been listed", || {
-                let mut requests = node.requests().into_iter();
-                requests.find(|it| it["requestURI"].to_string().contains("region"))
-            });
+            // Only the log's new lines: reading all of it would take longer than the call pauses.
+            let mut log = File::open(cluster.state().join("cp/log/audit.log")).unwrap();
+            log.seek(SeekFrom::End(0)).unwrap();
+            let mut call = node.slow_add("one", SENDS).spawn();
+            let mut logged = String::new();
+            while !logged.contains("region") && call.child.try_wait().unwrap().is_none() {
+                thread::sleep(Duration::from_millis(10));
+                log.read_to_string(&mut logged).unwrap();
+            }
             let rival = space.plant("other", "10.50.0.0/27");
             let reply = call.wait();
             if space

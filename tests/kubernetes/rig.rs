@@ -276,7 +276,7 @@ impl Node<'_> {
         self.call("DEL", container).run().ok();
     }
 
-    /// Lets the kept copy grow old, and has it refreshed without the ADD's one-second limit.
+    /// Lets the cache grow old, and has it refreshed without the ADD's one-second limit.
     pub fn refresh(&mut self) {
         self.pass_seconds(3601);
     }
