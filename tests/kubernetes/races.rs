@@ -91,7 +91,7 @@ fn a_claim_is_withdrawn_for_one_that_came_between_its_listing_and_its_creation()
             // Only the log's new lines: reading all of it would take longer than the call pauses.
             let mut log = File::open(cluster.state().join("cp/log/audit.log")).unwrap();
             log.seek(SeekFrom::End(0)).unwrap();
-            let mut call = node.slow_add("one", SENDS).spawn();
+            let mut call = node.slow_add("one", "writev").spawn();
             let mut logged = String::new();
             while !logged.contains("region") && call.child.try_wait().unwrap().is_none() {
                 thread::sleep(Duration::from_millis(10));
