@@ -61,7 +61,7 @@ pub fn run(args: Args) -> Result<Status> {
         Ok(adopt(network, args.dry_run)?.map(|nodes| adopted(nodes, None)))
     });
     let whole = visited.is_whole();
-    let done = Vec::from_iter(visited.items.into_iter().flatten());
+    let done = visited.flatten().items;
     if done.is_empty() && whole {
         let problem = "adopt needs a network with the kubernetes ledger; name the new \
                        configuration with --config";

@@ -113,10 +113,7 @@ fn by_networks(args: &Args) -> Gathered<Swept> {
             claims: ledger.collect_nodes(*args.grace, args.dry_run)?,
         }))
     });
-    Gathered {
-        items: visited.items.into_iter().flatten().collect(),
-        failures: visited.failures,
-    }
+    visited.flatten()
 }
 
 fn by_ledgers(args: &Args) -> Result<Vec<Swept>> {

@@ -58,10 +58,7 @@ fn hand(networks: &Gathered<Loaded>, dry_run: bool) -> Gathered<Report> {
             done,
         }))
     });
-    Gathered {
-        items: visited.items.into_iter().flatten().collect(),
-        failures: visited.failures,
-    }
+    visited.flatten()
 }
 
 fn report(output: &Output, done: &Gathered<Report>) -> Result<Status> {

@@ -61,7 +61,7 @@ fn watch(args: &Args) -> Result<Status> {
 /// A network that is known only from its state may be gone, or flat, so it gets no routes.
 pub fn watched(networks: &Gathered<Loaded>) -> Vec<Watched> {
     let watched = networks.try_map(|it| Ok(Watched::of(&it.config, !it.is_saved)?));
-    watched.items.into_iter().flatten().collect()
+    watched.flatten().items
 }
 
 pub fn tell(output: &Output, event: Event) -> Result<()> {

@@ -88,6 +88,16 @@ impl<T> Gathered<T> {
     }
 }
 
+impl<T> Gathered<Option<T>> {
+    /// Without the networks that the work did not apply to.
+    pub fn flatten(self) -> Gathered<T> {
+        Gathered {
+            items: self.items.into_iter().flatten().collect(),
+            failures: self.failures,
+        }
+    }
+}
+
 impl Gathered<Loaded> {
     fn called(&self, name: &str) -> Option<&Loaded> {
         self.items.iter().find(|it| it.config.locator.name == name)
