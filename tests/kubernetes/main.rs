@@ -11,6 +11,7 @@ mod adopt;
 mod agent;
 mod claims;
 mod client;
+mod from_anywhere;
 mod incidents;
 mod laptop;
 mod manifests;

@@ -12,7 +12,7 @@ use crate::rig::{CLAIMS, Space, alone, answer, install_manifests};
 use crate::support::{EXE, Reply};
 use crate::whereabouts::{CASES, addresses_of, configure, exhaust};
 use crate::with_nodes::{PODS, TOOL, assert_pings, stop};
-use crate::workloads::define;
+use crate::workloads::define_attachments;
 
 fn theirs(name: &str) -> PathBuf {
     PathBuf::from(env::var_os("WHEREABOUTS").unwrap()).join(name)
@@ -114,14 +114,7 @@ fn second_address(cluster: &Cluster, pod: &str) -> String {
 fn with_nodes_under_real_multus_we_take_over_from_real_whereabouts_with_pods_running() {
     let _quiet = alone();
     let cluster = Cluster::up(2, &[]);
-    let kind = "NetworkAttachmentDefinition";
-    define(
-        &cluster,
-        "k8s.cni.cncf.io",
-        "v1",
-        kind,
-        "network-attachment-definitions",
-    );
+    define_attachments(&cluster);
     cluster.apply(ATTACHMENT);
     let (kubeconfig, admin) = (install_whereabouts(&cluster), cluster.admin_kubeconfig());
     let flat = json!({"datastore": "kubernetes", "kubernetes": {"kubeconfig": kubeconfig}});

@@ -143,3 +143,12 @@ pub fn define(cluster: &Cluster, group: &str, version: &str, kind: &str, plural:
         (cluster.request_as("admin", "GET", &path, &Value::Null).0 == 200).then_some(())
     });
 }
+
+/// Multus's NetworkAttachmentDefinition.
+pub fn define_attachments(cluster: &Cluster) {
+    let (kind, plural) = (
+        "NetworkAttachmentDefinition",
+        "network-attachment-definitions",
+    );
+    define(cluster, "k8s.cni.cncf.io", "v1", kind, plural);
+}

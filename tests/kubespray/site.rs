@@ -175,10 +175,7 @@ impl Site {
 
     pub fn ping(&self, pod: &str, addresses: &[String]) {
         for address in addresses {
-            let ping = ["kubectl", "exec", pod, "--", "ping", "-c1", "-W2", address];
-            eventually(&format!("{pod} reaches {address}"), || {
-                Reply::of(&mut self.script(&ping)).success().then_some(())
-            });
+            self.await_ping(pod, address);
         }
     }
 

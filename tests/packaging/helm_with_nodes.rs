@@ -10,7 +10,7 @@ use crate::chart::CHART;
 use crate::cluster::{Cluster, eventually, text};
 use crate::image::Image;
 use crate::support::{Reply, first_release, run, tool};
-use crate::with_nodes::{CONFLIST, NODES, cluster_with_image, ping, start_pods};
+use crate::with_nodes::{CONFLIST, NODES, cluster_with_image, start_pods};
 
 const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
 const CALICO: &str = "/apis/crd.projectcalico.org/v1";
@@ -107,7 +107,7 @@ fn it_takes_over_from_the_first_releases_daemonset_and_leaves_with_pods_running(
     let cluster = cluster_with_image(&NODES);
     install_the_first_release(&cluster);
     let old = start_pods(&cluster, "old");
-    ping(&cluster, "n1-old", &old[1]);
+    cluster.await_ping("n1-old", &old[1]);
     let claims = || {
         Vec::from_iter(
             cluster
@@ -132,7 +132,7 @@ fn it_takes_over_from_the_first_releases_daemonset_and_leaves_with_pods_running(
     );
     let new = start_pods(&cluster, "new");
     assert!(new[0] != old[0] && new[1] != old[1]);
-    ping(&cluster, "n1-old", &new[1]);
+    cluster.await_ping("n1-old", &new[1]);
     assert_eq!(claims(), claimed);
     let metrics = cluster.sh("n2", "curl -s http://127.0.0.1:9177/metrics");
     assert!(metrics.contains(r#"pool="10.77.0.0/16"} 2"#), "{metrics}");
@@ -141,7 +141,7 @@ fn it_takes_over_from_the_first_releases_daemonset_and_leaves_with_pods_running(
     values["network"]["pools"] = json!(["10.77.0.0/16", "fd77::/112"]);
     install(&cluster, values, &[]);
     start_pods(&cluster, "dual");
-    ping(&cluster, "n1-dual", &cluster.pod_addresses("n2-dual")[1]);
+    cluster.await_ping("n1-dual", &cluster.pod_addresses("n2-dual")[1]);
 
     let claimed = claims();
     uninstall(&cluster);
@@ -149,7 +149,7 @@ fn it_takes_over_from_the_first_releases_daemonset_and_leaves_with_pods_running(
     for node in NODES {
         cluster.sh(node, &format!("test ! -e {CONFLIST}"));
     }
-    ping(&cluster, "n1-old", &old[1]);
+    cluster.await_ping("n1-old", &old[1]);
 }
 
 /// Calls a plugin on n1 as a main plugin would, and gives the address.

@@ -33,15 +33,6 @@ pub fn start_pods(cluster: &Cluster, name: &str) -> [String; 2] {
     NODES.map(|node| cluster.pod_addresses(&format!("{node}-{name}")).remove(0))
 }
 
-pub fn ping(cluster: &Cluster, pod: &str, address: &str) {
-    let ping = ["kubectl", "exec", pod, "--", "ping", "-c1", "-W2", address];
-    eventually(&format!("{pod} reaches {address}"), || {
-        Reply::of(&mut cluster.script(&ping))
-            .success()
-            .then_some(())
-    });
-}
-
 #[test]
 #[ignore = "needs root, buildah and nodes"]
 fn the_daemonset_gives_a_cluster_its_network_and_installs_no_invalid_one() {
@@ -53,7 +44,7 @@ fn the_daemonset_gives_a_cluster_its_network_and_installs_no_invalid_one() {
 
     let [_, address] = start_pods(&cluster, "a");
     assert!(address.starts_with("10.73."), "{address}");
-    ping(&cluster, "n1-a", &address);
+    cluster.await_ping("n1-a", &address);
     let logs = cluster.kubectl(&[
         "-n",
         "kube-system",

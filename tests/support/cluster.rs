@@ -190,6 +190,17 @@ impl Cluster {
         self.apply(&self.run(&["pod", node, name]));
     }
 
+    /// Waits until the pod gets an answer from the address.
+    pub fn await_ping(&self, pod: &str, address: &str) {
+        let ping = ["kubectl", "exec", pod, "--", "ping", "-c1", "-W2", address];
+        eventually(&format!("{pod} reaches {address}"), || {
+            feed(&mut self.script(&ping), "")
+                .status
+                .success()
+                .then_some(())
+        });
+    }
+
     /// Waits until the pod runs, and gives its addresses.
     pub fn pod_addresses(&self, name: &str) -> Vec<String> {
         let status = eventually(&format!("pod {name} runs"), || {
