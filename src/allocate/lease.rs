@@ -162,9 +162,14 @@ impl Lease {
         self.persistent && self.holder != Holder::Found
     }
 
+    /// Whether it was made from a witness or a file of host-local's, and not by an ADD.
+    pub fn is_inferred(&self) -> bool {
+        self.prefix.is_none()
+    }
+
     /// Whether it was taken over from a file of host-local's, with no netns seen to use it.
     pub fn is_unproven(&self) -> bool {
-        self.attachment().is_some() && self.prefix.is_none() && self.netns == NetnsRef::default()
+        self.attachment().is_some() && self.is_inferred() && self.netns == NetnsRef::default()
     }
 
     pub fn attachment(&self) -> Option<&Attachment> {

@@ -1,21 +1,23 @@
 //! The judge. It says `Gone` only on proof: that it saw nothing is proof only if it saw everything.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
 use super::kernel::{self, KernelView};
+use super::other_networks::unaccounted_for;
 use super::survey::Survey;
-use super::{Caller, Evidence, Interrupted, Sandbox, Sight, Witness, sort_out};
+use super::{
+    Caller, Evidence, Interrupted, OwnRecord, Sandbox, Sight, Witness, is_still_there, sort_out,
+};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
     Attachment, Cause, Holder, Lease, Moment, NetnsId, NetnsRef, SETTLING_TIME, User, Vantage,
     Verdict,
 };
-use crate::host::{HostRoute, Netlink, has_left, own_namespace};
+use crate::host::{HostRoute, Netlink, own_namespace};
 use crate::store::{LastLook, Store};
 
 /// For all the namespaces that one judge finds ending.
@@ -69,7 +71,11 @@ impl<'a> Judge<'a> {
     pub fn lease(&self, address: Address, lease: &Lease, others: &[&Lease]) -> Result<Verdict> {
         let is_named = matches!(lease.holder, Holder::Attachment(_));
         match (lease.netns.id, lease.netns.inode) {
-            (Some(id), _) => self.by_id(address, lease, id, others),
+            (Some(id), _) => match self.by_id(address, lease, id, others)? {
+                // The netns was only seen to have the address, and a second one may have it too.
+                Verdict::Gone if lease.is_inferred() => self.gone_unless_witnessed(address, lease),
+                verdict => Ok(verdict),
+            },
             (None, Some(inode)) if is_named => self.by_inode(address, lease, inode),
             _ if is_named && !lease.is_unproven() => Ok(Verdict::Unknown(Cause::NoNetns)),
             _ if is_named && lease.since.is_within(SETTLING_TIME, self.now) => {
@@ -79,10 +85,10 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Whether anything uses an address that has no record to go by.
-    pub fn address(&self, address: Address) -> Result<Verdict> {
+    /// Whether anything uses an address for which no netns is on record.
+    pub fn address(&self, address: Address, own: OwnRecord) -> Result<Verdict> {
         // The kernel is asked first: it is quick, and needs no letting go of the lock.
-        if let Some(user) = self.user_of(address)? {
+        if let Some(user) = self.user_of(address, own)? {
             return Ok(Verdict::InUse(user));
         }
         Ok(match self.blind_spot()? {
@@ -139,22 +145,36 @@ impl<'a> Judge<'a> {
         };
         let number = |netns: &NetnsRef| netns.id.map(|id| id.number);
         let is_callers = number(&sandbox.0).is_some_and(|it| Some(it) == number(&witness.netns));
-        if is_callers || self.is_another_networks(address, &[&witness]) {
+        if is_callers
+            || self
+                .weigh(address, vec![&witness], OwnRecord::Free)
+                .is_empty()
+        {
             return Ok(None);
         }
         Ok(Some(Obstacle::Routed(self.user(&witness)?)))
     }
 
     /// Whoever the kernel, or a survey already taken, sees using `address`.
-    pub fn user_of(&self, address: Address) -> Result<Option<User>> {
+    pub fn user_of(&self, address: Address, own: OwnRecord) -> Result<Option<User>> {
         let all = Vec::from_iter(self.witnesses()?.filter(|it| it.address == address));
-        let is_ours = |witness: &&&Witness| self.attachment_of(witness).is_some();
-        let detail = |it: &&&Witness| (it.netns.id.is_some(), it.netns.path.is_some());
-        match all.iter().find(is_ours) {
-            Some(witness) => self.user(witness).map(Some),
-            None if all.is_empty() || self.is_another_networks(address, &all) => Ok(None),
-            None => (all.iter().max_by_key(detail).map(|it| self.user(it))).transpose(),
+        if let Some(witness) = all.iter().find(|it| self.attachment_of(it).is_some()) {
+            return self.user(witness).map(Some);
         }
+        // As with a lease that ADD wrote, the holder's netns need not show the address.
+        if let (OwnRecord::Of(holder), Some(survey)) = (own, self.survey_taken())
+            && let Some(Some(netns)) = survey.sandboxes.get(&holder.container)
+        {
+            let witness = Witness {
+                address,
+                netns: netns.clone(),
+                attached: Some((self.store.network_name().to_owned(), holder.clone())),
+            };
+            return self.user(&witness).map(Some);
+        }
+        let detail = |it: &&Witness| (it.netns.id.is_some(), it.netns.path.is_some());
+        let best = self.weigh(address, all, own).into_iter().max_by_key(detail);
+        best.map(|witness| self.user(witness)).transpose()
     }
 
     /// Where the runtime calls from, as far as this call can tell.
@@ -187,7 +207,12 @@ impl<'a> Judge<'a> {
                 return self.by_witnesses(address, lease);
             }
             Ok(Some(true)) if self.is_reused(lease, id, others)? => {
-                return Ok(self.user_of(address)?.map_or(Verdict::Gone, Verdict::InUse));
+                // The pod may only have lost its interface, to a driver in user space.
+                if is_still_there(&lease.netns) {
+                    return self.gone_unless_witnessed(address, lease);
+                }
+                let user = self.user_of(address, OwnRecord::held_by(lease.attachment()))?;
+                return Ok(user.map_or(Verdict::Gone, Verdict::InUse));
             }
             Ok(Some(true)) => return self.unless_ending(lease, id),
             Ok(None) => Cause::OtherNetns,
@@ -243,7 +268,7 @@ impl<'a> Judge<'a> {
         if is_still_there(&lease.netns) {
             return Ok(in_use(lease));
         }
-        if let Some(user) = self.user_of(address)? {
+        if let Some(user) = self.user_of(address, OwnRecord::held_by(lease.attachment()))? {
             return Ok(Verdict::InUse(user));
         }
         let survey = match self.survey()? {
@@ -269,33 +294,44 @@ impl<'a> Judge<'a> {
     }
 
     fn by_witnesses(&self, address: Address, lease: &Lease) -> Result<Verdict> {
-        let verdict = self.address(address)?;
+        let verdict = self.address(address, OwnRecord::held_by(lease.attachment()))?;
         if verdict == Verdict::Gone && self.survey()?.is_ok_and(|it| is_later(lease, it)) {
             return Ok(Verdict::Unknown(Cause::TooRecent));
         }
         Ok(verdict)
     }
 
+    /// For a lease that the kernel has shown to be dead, so that a blind spot raises no doubt.
+    fn gone_unless_witnessed(&self, address: Address, lease: &Lease) -> Result<Verdict> {
+        Ok(
+            match self.address(address, OwnRecord::held_by(lease.attachment()))? {
+                Verdict::InUse(user) => Verdict::InUse(user),
+                Verdict::Gone | Verdict::Unknown(_) => Verdict::Gone,
+            },
+        )
+    }
+
     fn witnesses(&self) -> Result<impl Iterator<Item = &Witness>> {
-        let survey = self.evidence.survey.get();
-        let survey = survey.and_then(|sight| sight.as_ref().ok()?.as_ref().ok());
-        let surveyed = survey.into_iter().flat_map(|survey| &survey.witnesses);
+        let surveyed = self.survey_taken().into_iter().flat_map(|it| &it.witnesses);
         Ok(self.kernel()?.witnesses.iter().chain(surveyed))
     }
 
-    /// Under host-local's name, isolated networks may use one address, as host-local lets them.
-    /// So a netns is no witness if a record of another network accounts for it.
-    fn is_another_networks(&self, address: Address, witnesses: &[&Witness]) -> bool {
-        if !self.store.stands_in_for_host_local() {
-            return false;
+    fn survey_taken(&self) -> Option<&Survey> {
+        self.evidence.survey.get()?.as_ref().ok()?.as_ref().ok()
+    }
+
+    /// Those of the `witnesses` of `address` that count for this network.
+    fn weigh<'w>(
+        &self,
+        address: Address,
+        witnesses: Vec<&'w Witness>,
+        own: OwnRecord,
+    ) -> Vec<&'w Witness> {
+        if witnesses.is_empty() || !self.store.stands_in_for_host_local() {
+            return witnesses;
         }
-        let identity = |it: &&Witness| match it.netns.id {
-            Some(id) => (Some(id.number), None),
-            None => (None, it.netns.inode),
-        };
-        let namespaces = BTreeSet::from_iter(witnesses.iter().map(identity)).len();
-        let results = witnesses.iter().filter(|it| it.attached.is_some()).count();
-        namespaces <= results || namespaces <= self.store.other_networks_leasing(address)
+        let leases = self.store.leases_in_other_networks(address, self.now);
+        unaccounted_for(witnesses, &leases, own, self.survey_taken())
     }
 
     fn attachment_of<'w>(&self, witness: &'w Witness) -> Option<&'w Attachment> {
@@ -364,11 +400,6 @@ fn in_use(lease: &Lease) -> Verdict {
         netns: lease.netns.clone(),
         attachment: lease.attachment().cloned(),
     })
-}
-
-fn is_still_there(netns: &NetnsRef) -> bool {
-    let known = netns.path.as_deref().zip(netns.inode);
-    known.is_some_and(|(path, inode)| !has_left(path, inode))
 }
 
 fn is_later(lease: &Lease, survey: &Survey) -> bool {

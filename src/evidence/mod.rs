@@ -4,13 +4,14 @@
 //! |---|---|---|
 //! | `kernel` | addresses in each netns that has an ID; routes to pods | under the network's lock |
 //! | `survey` | addresses in each netns that is mounted or has a process | with no lock |
-//! | `results` | addresses in the runtime's cached results, for live sandboxes | with no lock |
+//! | `results` | addresses in the results that the runtime and Multus cache, for live sandboxes | with no lock |
 //!
 //! A new witness is a file here that returns [`Witness`]es, and a call to it in `KernelView::take`
-//! if it cannot block, or in `Survey::take` if it can.
+//! if it cannot block, or in `Survey::take` if it can. Only `other_networks` discards one.
 
 mod judge;
 mod kernel;
+mod other_networks;
 mod results;
 mod sandbox;
 mod survey;
@@ -26,7 +27,7 @@ pub use sandbox::Sandbox;
 
 use crate::address::Address;
 use crate::allocate::{Attachment, Cause, NetnsRef};
-use crate::host::Netlink;
+use crate::host::{Netlink, has_left};
 use survey::Survey;
 
 /// A failure to look that may pass, so the call should be repeated.
@@ -44,6 +45,21 @@ struct Witness {
     netns: NetnsRef,
     /// The network and the attachment, if the sign names them.
     attached: Option<(String, Attachment)>,
+}
+
+/// What this network's own records say of an address whose witnesses are being weighed.
+#[derive(Clone, Copy)]
+pub enum OwnRecord<'a> {
+    Free,
+    /// It is held for nobody in particular, or its record is lost.
+    Nameless,
+    Of(&'a Attachment),
+}
+
+impl<'a> OwnRecord<'a> {
+    pub fn held_by(holder: Option<&'a Attachment>) -> OwnRecord<'a> {
+        holder.map_or(OwnRecord::Nameless, OwnRecord::Of)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,6 +124,11 @@ pub fn explain_unjudged(causes: impl IntoIterator<Item = Cause>) -> Vec<String> 
     let sentence =
         |(cause, count)| format!("cannot tell whether {count} of the leases are dead: {cause}");
     counts.into_iter().map(sentence).collect()
+}
+
+fn is_still_there(netns: &NetnsRef) -> bool {
+    let known = netns.path.as_deref().zip(netns.inode);
+    known.is_some_and(|(path, inode)| !has_left(path, inode))
 }
 
 /// Tells what this kernel or these rights will never allow from a failure that may pass.

@@ -1,7 +1,8 @@
-//! The results that libcni caches for its runtime. They show an address that is on no interface,
-//! as under gVisor. A lost DEL leaves one behind, so it counts only while its sandbox is there.
+//! The results that libcni caches for whoever calls plugins through it. They show an address that is
+//! on no interface, as under gVisor or DPDK, and they say which netns a container has. A lost DEL
+//! leaves one behind, so it counts only while its sandbox is there.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,16 +10,33 @@ use std::time::Duration;
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::Witness;
-use crate::allocate::{Attachment, NetnsRef};
+use crate::address::Address;
+use crate::allocate::Attachment;
 use crate::config::{MAX_BYTES, is_identifier};
-use crate::host::{if_exists, open_namespace, read_text};
+use crate::host::{if_exists, read_text};
 
-const FOLDER: &str = "/var/lib/cni/results";
+const FOLDERS: [&str; 3] = [
+    // containerd, CRI-O and cnitool. Under Multus this has only the primary network's addresses,
+    // and has them under Multus's own network name.
+    "/var/lib/cni/results",
+    // Multus, for each network that it delegates to.
+    "/var/lib/cni/multus/results",
+    // cri-dockerd.
+    "/var/lib/cni/cache/results",
+];
+
+pub struct CachedResult {
+    /// The network that the caller asked for, which may only have delegated to another.
+    pub network: String,
+    /// `None` if a lease could not record it.
+    pub attachment: Option<Attachment>,
+    pub sandbox: Option<PathBuf>,
+    pub addresses: Vec<Address>,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Cached {
+struct CacheFile {
     container_id: String,
     if_name: String,
     network_name: String,
@@ -32,6 +50,9 @@ struct Cached {
 struct CniResult {
     interfaces: Vec<CniInterface>,
     ips: Vec<CniAddress>,
+    /// Up to CNI 0.2.0.
+    ip4: Option<CniAddress>,
+    ip6: Option<CniAddress>,
 }
 
 #[derive(Deserialize)]
@@ -41,56 +62,48 @@ struct CniInterface {
 
 #[derive(Deserialize)]
 struct CniAddress {
+    #[serde(alias = "ip")]
     address: IpNet,
 }
 
-/// `describe` says what is known of the netns that a path leads to.
-pub fn witnesses(
-    uptime: Duration,
-    describe: impl Fn(&File, &Path) -> io::Result<NetnsRef>,
-) -> io::Result<Vec<Witness>> {
-    let mut witnesses = Vec::new();
-    for entry in if_exists(fs::read_dir(FOLDER))?.into_iter().flatten() {
-        let path = entry?.path();
-        let Some(cached) = read(&path) else {
-            continue;
-        };
-        let sandbox = || {
-            cached
-                .result
-                .interfaces
-                .iter()
-                .find_map(|it| it.sandbox.as_ref())
-        };
-        let Some(sandbox) = cached.netns.as_ref().or_else(sandbox) else {
-            continue;
-        };
-        // After a reboot, that PID is another process's.
-        let age = path.metadata().and_then(|status| status.modified());
-        let age = age.ok().and_then(|time| time.elapsed().ok());
-        if sandbox.starts_with("/proc") && age > Some(uptime) {
-            continue;
+pub fn read_all(uptime: Duration) -> io::Result<Vec<CachedResult>> {
+    let mut results = Vec::new();
+    for folder in FOLDERS {
+        for entry in if_exists(fs::read_dir(folder))?.into_iter().flatten() {
+            results.extend(if_exists(read(&entry?.path(), uptime))?.flatten());
         }
-        let Ok(Some(file)) = open_namespace(sandbox) else {
-            continue;
-        };
-        let netns = describe(&file, sandbox)?;
-        let is_valid = is_identifier(&cached.container_id) && cached.if_name.len() < 16;
-        let attachment = Attachment {
-            container: cached.container_id,
-            ifname: cached.if_name,
-        };
-        let attached = Some((cached.network_name, attachment)).filter(|_| is_valid);
-        witnesses.extend(cached.result.ips.iter().map(|ip| Witness {
-            address: ip.address.addr().into(),
-            netns: netns.clone(),
-            attached: attached.clone(),
-        }));
     }
-    Ok(witnesses)
+    Ok(results)
 }
 
-/// A file that is being written, or is in another format, is no witness.
-fn read(path: &Path) -> Option<Cached> {
-    serde_json::from_str(&read_text(path, MAX_BYTES as u64).ok()?).ok()
+/// A file that is being written, or is in another format, is no result. One that cannot be read may
+/// be the only trace of an address, so that is a failure.
+fn read(path: &Path, uptime: Duration) -> io::Result<Option<CachedResult>> {
+    let (status, limit) = (path.metadata()?, MAX_BYTES as u64);
+    if !status.is_file() || status.len() > limit {
+        return Ok(None);
+    }
+    let Ok(file) = serde_json::from_str::<CacheFile>(&read_text(path, limit)?) else {
+        return Ok(None);
+    };
+    let result = file.result;
+    let of_interfaces = result.interfaces.into_iter().map(|link| link.sandbox);
+    let mut sandboxes = [file.netns].into_iter().chain(of_interfaces).flatten();
+    let sandbox = sandboxes.find(|sandbox| sandbox.is_absolute());
+    // After a reboot, that PID is another process's.
+    let is_before_boot = status.modified()?.elapsed().is_ok_and(|age| age > uptime);
+    if is_before_boot && sandbox.iter().any(|sandbox| sandbox.starts_with("/proc")) {
+        return Ok(None);
+    }
+    let fits = is_identifier(&file.container_id) && file.if_name.len() < 16;
+    let ips = result.ips.into_iter().chain(result.ip4).chain(result.ip6);
+    Ok(Some(CachedResult {
+        network: file.network_name,
+        attachment: fits.then_some(Attachment {
+            container: file.container_id,
+            ifname: file.if_name,
+        }),
+        addresses: ips.map(|ip| ip.address.addr().into()).collect(),
+        sandbox,
+    }))
 }

@@ -5,6 +5,7 @@
 //! hold it up. Each netns that it finds gets an ID, after which the kernel can answer for it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::net::IpAddr;
@@ -21,7 +22,8 @@ use procfs::ProcError;
 use procfs::process::{MountInfo, Process, all_processes};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 
-use super::{Interrupted, Sight, Witness, results, sort_out};
+use super::results::{self, CachedResult};
+use super::{Interrupted, Sight, Witness, sort_out};
 use crate::address::Address;
 use crate::allocate::{Cause, Moment, NetnsRef};
 use crate::host::{self, Netlink, if_exists, own_namespace};
@@ -35,6 +37,8 @@ pub struct Survey {
     /// It knows nothing of a pod that came later.
     pub started: Moment,
     pub witnesses: Vec<Witness>,
+    /// For each container that has a cached result, its netns; `None` if that is gone or not named.
+    pub sandboxes: BTreeMap<String, Option<NetnsRef>>,
     /// The inodes of the live network namespaces that are not mounted where we are.
     pub unmounted: BTreeSet<u64>,
     /// The inodes of the mount namespaces that were looked into, and the IDs of their mounts.
@@ -75,7 +79,11 @@ struct Surveyor {
     own_mount_namespace: u64,
     /// Still ours after another mount namespace has been entered.
     proc: File,
-    visited: BTreeSet<u64>,
+    own_netns: u64,
+    /// By their inodes.
+    visited: BTreeMap<u64, NetnsRef>,
+    /// The inode of each netns that is mounted anywhere, by the last part of its path.
+    mounted_as: BTreeMap<OsString, u64>,
     /// The inodes of `net/dev` in `/proc`, which tell namespaces apart when nothing else may.
     tables_read: BTreeSet<u64>,
     /// A process in each other mount namespace.
@@ -87,10 +95,12 @@ impl Surveyor {
         let own = File::open("/proc/self/ns/net")?;
         setns(&own, CloneFlags::CLONE_NEWNET)?;
         let started = host::now().map_err(|error| error.source)?;
+        let own_netns = own.metadata()?.ino();
         let mut surveyor = Surveyor {
             survey: Survey {
                 started,
                 witnesses: Vec::new(),
+                sandboxes: BTreeMap::new(),
                 unmounted: BTreeSet::new(),
                 mount_namespaces: BTreeSet::new(),
             },
@@ -98,12 +108,17 @@ impl Surveyor {
             own_mount_namespace: own_namespace("mnt")?,
             proc: File::open("/proc")?,
             // The host's own addresses are no pod's.
-            visited: BTreeSet::from([own.metadata()?.ino()]),
+            visited: BTreeMap::from([(own_netns, NetnsRef::default())]),
+            own_netns,
+            mounted_as: BTreeMap::new(),
             tables_read: BTreeSet::from([fs::metadata("/proc/self/net/dev")?.ino()]),
             to_enter: BTreeMap::new(),
         };
-        let describe = |file: &File, path: &Path| surveyor.describe(file, Some(path));
-        surveyor.survey.witnesses = results::witnesses(started.uptime(), describe)?;
+        let mut cached = Vec::new();
+        for result in results::read_all(started.uptime())? {
+            let netns = unless_out_of_reach(surveyor.open_sandbox(&result))?;
+            cached.push((result, netns));
+        }
         for (inode, path) in surveyor.mounts(surveyor.own_mount_namespace)? {
             let file = host::open_namespace(&path);
             let visit = |file: Option<File>| surveyor.visit(file, inode, Some(&path));
@@ -117,7 +132,55 @@ impl Surveyor {
         for (inode, pid) in std::mem::take(&mut surveyor.to_enter) {
             unless_out_of_reach(surveyor.visit_mount_namespace(inode, pid))?;
         }
+        surveyor.note_results(cached);
         Ok(surveyor.survey)
+    }
+
+    /// The netns that a cached result names, if that path leads to one from here.
+    fn open_sandbox(&self, result: &CachedResult) -> io::Result<Option<NetnsRef>> {
+        let Some(path) = &result.sandbox else {
+            return Ok(None);
+        };
+        match host::open_namespace(path)? {
+            Some(file) if file.metadata()?.ino() != self.own_netns => {
+                self.describe(&file, Some(path)).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// A pod that runs `gc` sees the runtime's mounts only in another mount namespace. There
+    /// `/var/run` is spelt `/run`, so the last part of the path has to do.
+    fn sandbox_mounted_elsewhere(&self, result: &CachedResult) -> Option<NetnsRef> {
+        let inode = self.mounted_as.get(result.sandbox.as_ref()?.file_name()?)?;
+        Some(self.visited.get(inode).cloned().unwrap_or_default())
+    }
+
+    /// `cached` has each result with what [`Surveyor::open_sandbox`] made of it.
+    fn note_results(&mut self, mut cached: Vec<(CachedResult, Option<NetnsRef>)>) {
+        for (result, netns) in &mut cached {
+            *netns = (netns.take()).or_else(|| self.sandbox_mounted_elsewhere(result));
+            if let Some(attachment) = &result.attachment {
+                let known = self.survey.sandboxes.entry(attachment.container.clone());
+                let known = known.or_default();
+                *known = known.take().or(netns.clone());
+            }
+        }
+        for (result, netns) in cached {
+            // A result that names no sandbox has the one of its container's other results.
+            let container = result.attachment.as_ref().map(|by| &by.container);
+            let of_container = || self.survey.sandboxes.get(container?)?.clone();
+            let Some(netns) = netns.or_else(of_container) else {
+                continue;
+            };
+            let attached = result.attachment.map(|by| (result.network, by));
+            let witnesses = result.addresses.into_iter().map(|address| Witness {
+                address,
+                netns: netns.clone(),
+                attached: attached.clone(),
+            });
+            self.survey.witnesses.extend(witnesses);
+        }
     }
 
     fn visit_process(&mut self, process: &Process) -> io::Result<()> {
@@ -136,7 +199,7 @@ impl Surveyor {
         let thread = PathBuf::from(format!("/proc/{pid}/task/{tid}"));
         let link = thread.join("ns/net");
         let visited = inode_in(&link).and_then(|inode| {
-            if self.visited.contains(&inode) {
+            if self.visited.contains_key(&inode) {
                 return Ok(());
             }
             self.visit(Some(File::open(&link)?), inode, None)
@@ -179,8 +242,14 @@ impl Surveyor {
             let id = mount.mnt_id.cast_unsigned();
             self.survey.mount_namespaces.insert(id.into());
             let inode = number_in(&mount.root).filter(|_| mount.root.starts_with("net:"));
-            if let Some(inode) = inode.filter(|inode| !self.visited.contains(inode)) {
-                mounted.push((inode, unescape(&mount.mount_point)));
+            let Some(inode) = inode else {
+                continue;
+            };
+            let path = unescape(&mount.mount_point);
+            let name = path.file_name().unwrap_or_default();
+            self.mounted_as.insert(name.to_owned(), inode);
+            if !self.visited.contains_key(&inode) {
+                mounted.push((inode, path));
             }
         }
         self.survey.mount_namespaces.insert(namespace);
@@ -190,7 +259,7 @@ impl Surveyor {
     /// Notes the addresses in `file`, if it is the netns of this inode. `path` is where it is
     /// mounted for us.
     fn visit(&mut self, file: Option<File>, inode: u64, path: Option<&Path>) -> io::Result<()> {
-        let Some(file) = file.filter(|_| !self.visited.contains(&inode)) else {
+        let Some(file) = file.filter(|_| !self.visited.contains_key(&inode)) else {
             return Ok(());
         };
         // First, since it fails on any file but a netns without asking that file's filesystem.
@@ -201,7 +270,7 @@ impl Surveyor {
         let addresses = addresses_here()?;
         let netns = self.describe(&file, path)?;
         self.note(addresses, &netns);
-        self.visited.insert(inode);
+        self.visited.insert(inode, netns);
         if path.is_none() {
             self.survey.unmounted.insert(inode);
         }
@@ -312,11 +381,13 @@ fn io_error(error: ProcError) -> io::Error {
 
 /// Passes over what has ended while we looked, and what one process or mount keeps to itself.
 /// `EINVAL` is what `setns` gives for a file that is no longer a namespace.
-fn unless_out_of_reach(result: io::Result<()>) -> io::Result<()> {
+fn unless_out_of_reach<T: Default>(result: io::Result<T>) -> io::Result<T> {
     use Errno::{EACCES, EINVAL, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM, ESRCH};
     let errno = result.as_ref().err().and_then(io::Error::raw_os_error);
     match errno.map(Errno::from_raw) {
-        Some(ENOENT | ESRCH | EINVAL | ENOTDIR | EACCES | EPERM | ENAMETOOLONG | ELOOP) => Ok(()),
+        Some(ENOENT | ESRCH | EINVAL | ENOTDIR | EACCES | EPERM | ENAMETOOLONG | ELOOP) => {
+            Ok(T::default())
+        }
         _ => result,
     }
 }

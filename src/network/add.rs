@@ -12,7 +12,7 @@ use crate::allocate::{
     demands,
 };
 use crate::config::{Grant, InvokedAs, Layout, no_ranges};
-use crate::evidence::Obstacle;
+use crate::evidence::{Obstacle, OwnRecord};
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope, StoreError};
 use crate::supply::kubernetes::StickyRequest;
@@ -195,7 +195,8 @@ impl Add<'_> {
                 let contested = request
                     .containing
                     .filter(|_| resolved.policy().shares_blocks);
-                let user = contested.map(|it| records.judge.user_of(it)).transpose()?;
+                let user_of = |address| records.judge.user_of(address, OwnRecord::Free);
+                let user = contested.map(user_of).transpose()?;
                 let may_succeed = matches!(user, Some(None));
                 return Ok(Progress::NeedsBlock {
                     request,

@@ -4,7 +4,7 @@ use super::error::{Error, Result};
 use super::gc::{Changes, change};
 use crate::address::{Address, Span};
 use crate::allocate::{Attachment, Lease, NetnsRef, Verdict};
-use crate::evidence::Judge;
+use crate::evidence::{Judge, OwnRecord};
 use crate::store::{Freed, Mode, Scope};
 use crate::supply::{Network, PATIENTLY};
 
@@ -65,7 +65,8 @@ fn may_be_alive(judge: &Judge, address: Address, lease: &Lease) -> Result<bool> 
         Verdict::InUse(_) => true,
         Verdict::Gone => false,
         Verdict::Unknown(_) => {
-            lease.netns != NetnsRef::default() || judge.address(address)?.is_in_use()
+            let own = OwnRecord::held_by(lease.attachment());
+            lease.netns != NetnsRef::default() || judge.address(address, own)?.is_in_use()
         }
     })
 }

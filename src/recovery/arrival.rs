@@ -16,7 +16,7 @@ use crate::allocate::{
     Attachment, Block, Holder, Lease, Pod, Record, ResolvedNetwork, Unrecorded, User, Verdict,
     placeholder,
 };
-use crate::evidence::{Caller, Sandbox};
+use crate::evidence::{Caller, OwnRecord, Sandbox};
 use crate::store::{Entry, LastLook};
 
 /// How long after its DEL a pod's netns may still have the address.
@@ -143,7 +143,7 @@ impl Records<'_> {
                 .into_iter()
                 .flat_map(Block::vacant);
             if vacant.any(|(it, idle_since)| it == address && idle_since > Some(recently))
-                && let Some(user) = self.judge.user_of(address)?
+                && let Some(user) = self.judge.user_of(address, OwnRecord::Free)?
                 && user.netns.id.is_some_and(|id| !id.may_be_reused())
             {
                 leaving.push(address);
@@ -170,7 +170,7 @@ impl Records<'_> {
                 .tx
                 .block_of(address)
                 .is_some_and(|it| it.is_vacant(address))
-                && let Some(user) = self.judge.user_of(address)?
+                && let Some(user) = self.judge.user_of(address, OwnRecord::Free)?
             {
                 self.hold(address, user)?;
             }

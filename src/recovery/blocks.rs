@@ -8,6 +8,7 @@ use crate::allocate::{
     BlockId, ClaimState, Lease, Record, ResolvedNetwork, Unrecorded, Verdict, fitted_block,
     placeholder,
 };
+use crate::evidence::OwnRecord;
 
 /// Why a block's file is being made.
 #[derive(Clone, Copy, PartialEq)]
@@ -180,7 +181,11 @@ impl Records<'_> {
         address: Address,
         why: Unrecorded,
     ) -> Result<Option<Lease>> {
-        let verdict = self.judge.address(address)?;
+        let own = match why {
+            Unrecorded::New => OwnRecord::Free,
+            Unrecorded::Lost | Unrecorded::LostPersistent => OwnRecord::Nameless,
+        };
+        let verdict = self.judge.address(address, own)?;
         let pool = network.layout.pool_of(address);
         let is_gateway = pool.is_some_and(|pool| pool.gateway == Some(address));
         let is_reserved = pool.is_some_and(|pool| pool.reserved.contains(address));

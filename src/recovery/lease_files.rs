@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::{Records, Result};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{FileAction, Lease, LeaseFile, ResolvedNetwork, Verdict, file_action};
+use crate::evidence::OwnRecord;
 use crate::store::Entry;
 
 type Files = BTreeMap<Address, LeaseFile>;
@@ -56,9 +57,11 @@ impl Records<'_> {
                 .release(entry, "host-local gave its holder another")?;
             return Ok(true);
         }
+        let filed = file.and_then(|file| file.holder.as_ref());
+        let own = OwnRecord::held_by(filed.or(lease.and_then(Lease::attachment)));
         let judge = |lease: Option<&Lease>| match lease {
             Some(lease) => self.judge.lease(address, lease, &[]),
-            None => self.judge.address(address),
+            None => self.judge.address(address, own),
         };
         let action = file_action(&entry.record, file, mirrored, persistent, now, judge)?;
         match (action, file) {
@@ -101,6 +104,6 @@ impl Records<'_> {
         };
         Ok(set.is_some()
             && files.iter().any(is_its_new_one)
-            && self.judge.address(entry.address)? == Verdict::Gone)
+            && self.judge.address(entry.address, OwnRecord::Nameless)? == Verdict::Gone)
     }
 }

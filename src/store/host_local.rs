@@ -14,7 +14,7 @@ use super::blocks::names_in;
 use super::{LOCK_TIMEOUT, Lock, Result, Store, private_file};
 use crate::address::Address;
 use crate::allocate::{Attachment, LeaseFile};
-use crate::config::{HOST_LOCAL_DATA_DIR, is_identifier};
+use crate::config::is_identifier;
 use crate::host::{Doing, if_exists};
 
 const LAST_RESERVED: &str = "last_reserved_ip";
@@ -31,21 +31,6 @@ impl Store {
     /// host-local's lease files, whether or not we have adopted them.
     pub fn lease_files(&self) -> Result<BTreeMap<Address, LeaseFile>> {
         self.host_local.leases()
-    }
-
-    /// How many of host-local's other networks have a file for `address`.
-    pub fn other_networks_leasing(&self, address: Address) -> usize {
-        let mut data_dirs = Vec::from_iter(self.host_local.path.parent());
-        data_dirs.push(Path::new(HOST_LOCAL_DATA_DIR));
-        data_dirs.dedup();
-        let networks = data_dirs.into_iter().flat_map(|data_dir| {
-            let names = names_in(data_dir).unwrap_or_default();
-            names.into_iter().map(|name| data_dir.join(name))
-        });
-        networks
-            .filter(|it| it.file_name() != self.host_local.path.file_name())
-            .filter(|it| it.join(address.to_string()).exists())
-            .count()
     }
 }
 
@@ -108,6 +93,11 @@ impl HostLocalFolder {
             leases.extend(lease.map(|lease| (address, lease)));
         }
         Ok(leases)
+    }
+
+    pub fn lease(&self, address: Address) -> Result<Option<LeaseFile>> {
+        let path = self.path.join(address.to_string());
+        Ok(if_exists(File::open(&path).and_then(read_lease)).doing("read", &path)?)
     }
 
     /// Leaves `mark` in the nanoseconds of the folder's modification time, where it stays until

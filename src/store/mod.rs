@@ -10,6 +10,7 @@ mod host_local;
 mod index;
 mod lock;
 mod log;
+mod other_networks;
 mod roster;
 mod route_note;
 mod saved_config;

@@ -19,6 +19,7 @@ mod index;
 mod input;
 mod leaks;
 mod locks;
+mod multus;
 mod netns;
 mod reboot;
 mod soak;

@@ -5,7 +5,7 @@ use super::snapshot::{Held, Origin, Snapshot};
 use crate::address::AddressSet;
 use crate::allocate::{Cause, Verdict};
 use crate::config::Layout;
-use crate::evidence::{Interrupted, Judge, explain_unjudged};
+use crate::evidence::{Interrupted, Judge, OwnRecord, explain_unjudged};
 use crate::supply::{Network, Result};
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Observed {
         let mut unleased = Vec::new();
         let witnessed = layout.leasable_of(&judge.witnessed()?);
         for address in witnessed.minus(&snapshot.held()).addresses() {
-            unleased.extend(judge.user_of(address)?.map(|_| address));
+            unleased.extend(judge.user_of(address, OwnRecord::Free)?.map(|_| address));
         }
         Ok(Observed {
             dead: dead.into_iter().collect(),

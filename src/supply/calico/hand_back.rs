@@ -12,6 +12,7 @@ use super::block::IpamBlock;
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Attachment, Pod, Verdict};
 use crate::config::Source;
+use crate::evidence::OwnRecord;
 use crate::recovery::Records;
 use crate::store::{Mode, Scope};
 use crate::supply::{self, Network, PATIENTLY};
@@ -121,7 +122,7 @@ fn tenants(records: &mut Records, cidr: IpNet, persistent: bool) -> Result<Vec<T
                 }
                 (lease.attachment().cloned(), lease.pod.clone())
             }
-            None => match records.judge.address(address)? {
+            None => match records.judge.address(address, OwnRecord::Nameless)? {
                 Verdict::InUse(user) if !persistent => (user.attachment, Pod::default()),
                 Verdict::Gone if !persistent => continue,
                 _ => return Err(Error::Unvouched(address)),

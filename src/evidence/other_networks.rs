@@ -1,0 +1,66 @@
+//! Under host-local's name, isolated networks may use one address, as host-local lets them. So a netns
+//! that has the address is no witness for this network if another network has leased it to that netns.
+//!
+//! Only the other network's lease can show that. The name on a cached result cannot, since Multus
+//! files its delegates' addresses under its own. Nor can a lease by itself, since host-local leaks.
+
+use std::collections::BTreeSet;
+
+use super::survey::Survey;
+use super::{OwnRecord, Witness, is_still_there};
+use crate::allocate::{Lease, NetnsRef};
+
+/// Those of one address's `witnesses` that the `leases` of other networks do not account for.
+pub fn unaccounted_for<'w>(
+    mut witnesses: Vec<&'w Witness>,
+    leases: &[Lease],
+    own: OwnRecord,
+    survey: Option<&Survey>,
+) -> Vec<&'w Witness> {
+    let mut with_no_netns = 0;
+    for lease in leases {
+        let container = lease.attachment().map(|by| &by.container);
+        // One pod may have the address in both networks.
+        if matches!(own, OwnRecord::Of(holder) if Some(&holder.container) == container) {
+            continue;
+        }
+        let cached = survey.zip(container);
+        let cached = cached.and_then(|(survey, container)| survey.sandboxes.get(container));
+        let netns = match cached {
+            // An inferred lease may have taken our own pod for its holder.
+            _ if !lease.is_inferred() && is_current(&lease.netns) => &lease.netns,
+            Some(Some(sandbox)) => sandbox,
+            None if lease.is_inferred() || lease.netns == NetnsRef::default() => {
+                // A file that is older than the boot dates from its very start, and has no pod.
+                with_no_netns += usize::from(!lease.since.uptime().is_zero());
+                continue;
+            }
+            _ => continue,
+        };
+        witnesses.retain(|witness| !is_same(&witness.netns, netns));
+    }
+    // host-local's file names no netns. If its caller caches no results either, all that is left is
+    // to count, which is too weak to overrule a record of our own or a result of another container.
+    let identity = |witness: &&Witness| match witness.netns.id {
+        Some(id) => (Some(id.number), None),
+        None => (None, witness.netns.inode),
+    };
+    let namespaces = BTreeSet::from_iter(witnesses.iter().map(identity)).len();
+    let are_nameless = witnesses.iter().all(|witness| witness.attached.is_none());
+    if matches!(own, OwnRecord::Free) && are_nameless && namespaces <= with_no_netns {
+        witnesses.clear();
+    }
+    witnesses
+}
+
+/// Whether the ID or the inode in a record cannot have passed to another netns since.
+fn is_current(netns: &NetnsRef) -> bool {
+    netns.id.is_some_and(|id| !id.may_be_reused()) || is_still_there(netns)
+}
+
+fn is_same(one: &NetnsRef, other: &NetnsRef) -> bool {
+    match one.id.zip(other.id) {
+        Some((one, other)) => (one.host, one.number) == (other.host, other.number),
+        None => one.inode.is_some() && one.inode == other.inode,
+    }
+}
