@@ -3,7 +3,7 @@ use std::rc::Rc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::lease::{Boot, Record};
+use super::lease::{Boots, Record};
 use crate::address::{Address, AddressSet, Span};
 
 /// Names a block's file.
@@ -76,11 +76,11 @@ pub struct Vacancy {
 }
 
 impl Vacancy {
-    pub fn of(record: &Record, offset: u16, boot: Boot) -> Option<Vacancy> {
+    pub fn of(record: &Record, offset: u16, boots: &Boots) -> Option<Vacancy> {
         let idle_since = match record {
-            _ if record.lease(boot).is_some() => return None,
+            _ if record.lease(boots).is_some() => return None,
             Record::Unused => None,
-            Record::Released { at, .. } if at.boot == boot => Some(at.micros),
+            Record::Released { at, .. } if at.boot == boots.own => Some(at.micros),
             _ => Some(0),
         };
         Some(Vacancy { offset, idle_since })

@@ -10,6 +10,26 @@ use crate::address::Address;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Boot(pub u64);
 
+/// The boots whose leases stand: this one and, where hosts share a folder, those of the others.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Boots {
+    pub own: Boot,
+    pub others: Vec<Boot>,
+}
+
+impl Boots {
+    pub fn contains(&self, boot: Boot) -> bool {
+        boot == self.own || self.others.contains(&boot)
+    }
+}
+
+impl From<Boot> for Boots {
+    fn from(own: Boot) -> Boots {
+        let others = Vec::new();
+        Boots { own, others }
+    }
+}
+
 /// A time that no clock step can move: microseconds of `CLOCK_BOOTTIME` in one boot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Moment {
@@ -207,9 +227,9 @@ pub enum Record {
 
 impl Record {
     /// The lease, unless a reboot has ended it.
-    pub fn lease(&self, boot: Boot) -> Option<&Lease> {
+    pub fn lease(&self, boots: &Boots) -> Option<&Lease> {
         match self {
-            Record::Leased(lease) if lease.is_persistent() || lease.since.boot == boot => {
+            Record::Leased(lease) if lease.is_persistent() || boots.contains(lease.since.boot) => {
                 Some(lease)
             }
             _ => None,

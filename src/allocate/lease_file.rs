@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::lease::{Attachment, Holder, Lease, Moment, Record};
-use super::verdict::{User, Verdict};
+use super::lease::{Attachment, Boots, Holder, Lease, Moment, Record};
+use super::verdict::{Cause, User, Verdict};
 
 /// How long after its ADD a pod may have nothing yet that shows its address to be in use. A
 /// kubelet gives up on a sandbox after four minutes.
@@ -26,9 +26,9 @@ impl LeaseFile {
     }
 
     /// Whether we wrote it for `record`, a lease that a reboot has ended.
-    pub fn is_left_from(&self, record: &Record, now: Moment) -> bool {
+    pub fn is_left_from(&self, record: &Record, boots: &Boots) -> bool {
         matches!(record, Record::Leased(_))
-            && record.lease(now.boot).is_none()
+            && record.lease(boots).is_none()
             && (self.holder.is_none() || self.holder.as_ref() == record.attachment())
     }
 
@@ -59,6 +59,7 @@ pub fn file_action<E>(
     mirrored: bool,
     persistent: bool,
     now: Moment,
+    boots: &Boots,
     judge: impl Fn(Option<&Lease>) -> Result<Verdict, E>,
 ) -> Result<FileAction, E> {
     const LEAKED: &str = "host-local leaked it";
@@ -66,13 +67,16 @@ pub fn file_action<E>(
         Verdict::InUse(user) => FileAction::Adopt(user),
         _ => FileAction::Adopt(User::default()),
     };
-    let Some(lease) = record.lease(now.boot) else {
+    let Some(lease) = record.lease(boots) else {
         let Some(file) = file else {
             return Ok(FileAction::Nothing);
         };
+        let was_unproven = matches!(record, Record::Leased(lease) if lease.is_unproven());
         return Ok(match judge(None)? {
             verdict @ Verdict::InUse(_) => adopt(verdict),
-            _ if file.is_left_from(record, now) => FileAction::RemoveFile,
+            // The boot that is over had only taken the file in. Its pod may be another host's.
+            verdict @ Verdict::Unknown(Cause::SharedFolder) if was_unproven => adopt(verdict),
+            _ if file.is_left_from(record, boots) => FileAction::RemoveFile,
             Verdict::Gone if file.is_old(now) && !persistent => FileAction::Free(LEAKED),
             verdict => adopt(verdict),
         });
@@ -89,8 +93,14 @@ pub fn file_action<E>(
         return Ok(FileAction::Conflict);
     }
     let is_given_up = file.is_none_or(|file| file.is_old(now));
-    if lease.is_unproven() && may_end && is_given_up && judge(None)? == Verdict::Gone {
-        return Ok(FileAction::Free(LEAKED));
+    if lease.is_unproven() && may_end && is_given_up {
+        match judge(None)? {
+            Verdict::Gone => return Ok(FileAction::Free(LEAKED)),
+            Verdict::Unknown(Cause::SharedFolder) if file.is_none() => {
+                return Ok(FileAction::Free("host-local freed it"));
+            }
+            _ => {}
+        }
     }
     let agrees = file.is_some() && named == lease.attachment();
     Ok(if agrees || !mirrored {
@@ -106,7 +116,6 @@ pub fn file_action<E>(
 mod tests {
     use super::super::examples::{NOW, attachment};
     use super::super::lease::Boot;
-    use super::super::verdict::Cause;
     use super::*;
 
     fn record(word: &str) -> Record {
@@ -116,6 +125,7 @@ mod tests {
         match word {
             "adopted" => ours = adopted,
             "ended" => ours.since.boot = Boot(1),
+            "adopted, ended" => (ours.prefix, ours.since.boot) = (None, Boot(1)),
             "pinned" => ours.persistent = true,
             "unused" => return Record::Unused,
             _ => {}
@@ -136,6 +146,7 @@ mod tests {
     fn records_and_files_are_brought_to_agree_without_freeing_what_may_be_in_use() {
         let (used, gone) = (&Verdict::InUse(User::default()), &Verdict::Gone);
         let unknown = &Verdict::Unknown(Cause::NoNetns);
+        let shared = &Verdict::Unknown(Cause::SharedFolder);
         for (ours, theirs, mirrored, verdict, expected) in [
             ("unused", "none", true, gone, "Nothing"),
             ("unused", "a", true, gone, "Adopt"),
@@ -159,10 +170,23 @@ mod tests {
             ("adopted", "old a", true, gone, "Free"),
             ("adopted", "none", false, gone, "Free"),
             ("adopted", "none", true, used, "WriteFile"),
+            ("unused", "old a", true, shared, "Adopt"),
+            ("adopted", "old a", true, shared, "Nothing"),
+            ("adopted", "none", true, shared, "Free"),
+            ("ended", "a", true, shared, "RemoveFile"),
+            ("adopted, ended", "a", true, shared, "Adopt"),
         ] {
             let judge = |_: Option<&Lease>| Ok::<_, ()>(verdict.clone());
-            let file = file(theirs);
-            let action = file_action(&record(ours), file.as_ref(), mirrored, false, NOW, judge);
+            let (file, boots) = (file(theirs), NOW.boot.into());
+            let action = file_action(
+                &record(ours),
+                file.as_ref(),
+                mirrored,
+                false,
+                NOW,
+                &boots,
+                judge,
+            );
             let action = format!("{:?}", action.unwrap());
             let case = format!("{ours}, file {theirs}, {mirrored}, {verdict:?}: {action}");
             assert!(action.starts_with(expected), "{case}");

@@ -7,6 +7,7 @@ mod demand;
 #[cfg(test)]
 mod examples;
 mod free;
+mod hosts;
 mod lease;
 mod lease_file;
 mod marks;
@@ -29,8 +30,9 @@ pub use carve::next_block;
 pub use carve::{Room, fitted_block, whole_block};
 pub use demand::{Demand, check_families, demands, widest_demands};
 pub use free::spare_blocks;
+pub use hosts::{Host, Hosts};
 pub use lease::{
-    Attachment, Boot, Holder, Interface, Lease, Moment, NetnsId, NetnsRef, Pod, Record,
+    Attachment, Boot, Boots, Holder, Interface, Lease, Moment, NetnsId, NetnsRef, Pod, Record,
 };
 pub use lease_file::{FileAction, LeaseFile, SETTLING_TIME, file_action};
 pub use marks::{Marking, Share};

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::lease::{Boot, Holder, Lease, Moment};
+use super::lease::{Boot, Boots, Holder, Lease, Moment};
 use super::verdict::Verdict;
 use crate::address::AddressSet;
 
@@ -24,18 +24,18 @@ impl Roster {
         old: Option<&Roster>,
         blocks: Vec<IpNet>,
         claimed: &AddressSet,
-        boot: Boot,
+        boots: &Boots,
         persistent: bool,
     ) -> Roster {
         let expected = match old {
             None => claimed.clone(),
             // The reboot has ended whatever the lost records said.
-            Some(old) if old.boot != boot && !persistent => AddressSet::default(),
+            Some(old) if !boots.contains(old.boot) && !persistent => AddressSet::default(),
             Some(old) => old.doubtful.union(&old.blocks.iter().copied().collect()),
         };
         Roster {
             doubtful: expected.minus(&blocks.iter().copied().collect()),
-            boot,
+            boot: boots.own,
             blocks,
         }
     }
@@ -120,7 +120,13 @@ mod tests {
             (None, false, Some(claimed)),
         ] {
             let claims = AddressSet::from_iter([kept, claimed]);
-            let new = Roster::updated(old.as_ref(), vec![kept], &claims, NOW.boot, persistent);
+            let new = Roster::updated(
+                old.as_ref(),
+                vec![kept],
+                &claims,
+                &NOW.boot.into(),
+                persistent,
+            );
             assert_eq!(new.doubtful, AddressSet::from_iter(doubtful), "{old:?}");
         }
     }

@@ -43,6 +43,10 @@ pub enum Cause {
          may be hidden; a pod needs hostPID"
     )]
     OtherPidNamespace,
+    #[error("they were taken under another hostname and boot, and that host may still be running")]
+    OtherHost,
+    #[error("other hosts may share the state's folder, and their pods cannot be seen from here")]
+    SharedFolder,
     #[error("they were taken in a mount namespace that is out of sight")]
     OtherMountNamespace,
     #[error("other network namespaces cannot be entered, which takes CAP_SYS_ADMIN: {0}")]

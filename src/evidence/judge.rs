@@ -14,8 +14,8 @@ use super::{
 };
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
-    Attachment, Cause, Holder, Lease, Moment, NetnsId, NetnsRef, SETTLING_TIME, User, Vantage,
-    Verdict,
+    Attachment, Boots, Cause, Holder, Hosts, Lease, Moment, NetnsId, NetnsRef, SETTLING_TIME, User,
+    Vantage, Verdict,
 };
 use crate::host::{HostRoute, Netlink, own_namespace};
 use crate::store::{LastLook, Store};
@@ -36,6 +36,8 @@ pub struct Judge<'a> {
     evidence: &'a Evidence,
     store: &'a Store,
     now: Moment,
+    boots: Boots,
+    folder_may_be_shared: bool,
     /// Where the runtime has called from in this boot.
     runtime: Option<Vantage>,
     kernel: OnceCell<KernelView>,
@@ -48,6 +50,7 @@ impl<'a> Judge<'a> {
         evidence: &'a Evidence,
         store: &'a Store,
         now: Moment,
+        hosts: &Hosts,
         last_look: Option<&LastLook>,
     ) -> Judge<'a> {
         let this_boot = last_look.filter(|look| look.boot == now.boot);
@@ -56,6 +59,8 @@ impl<'a> Judge<'a> {
             evidence,
             store,
             now,
+            boots: hosts.boots(now.boot),
+            folder_may_be_shared: hosts.may_be_shared(),
             runtime,
             kernel: OnceCell::new(),
             deadline: OnceCell::new(),
@@ -69,6 +74,9 @@ impl<'a> Judge<'a> {
 
     /// Whether a lease's holder is still there. `others` are the network's other leases.
     pub fn lease(&self, address: Address, lease: &Lease, others: &[&Lease]) -> Result<Verdict> {
+        if self.boots.others.contains(&lease.since.boot) {
+            return Ok(Verdict::Unknown(Cause::OtherHost));
+        }
         let is_named = matches!(lease.holder, Holder::Attachment(_));
         match (lease.netns.id, lease.netns.inode) {
             (Some(id), _) => match self.by_id(address, lease, id, others)? {
@@ -102,12 +110,15 @@ impl<'a> Judge<'a> {
         if let Err(cause) = self.survey()? {
             return Ok(Some(cause));
         }
-        self.out_of_place()
+        let shared = self.folder_may_be_shared.then_some(Cause::SharedFolder);
+        Ok(self.out_of_place()?.or(shared))
     }
 
     /// Whether a survey from here would be complete. It takes none.
     pub fn could_see_all(&self) -> Result<bool> {
-        Ok(Survey::is_allowed()?.is_ok() && self.out_of_place()?.is_none())
+        Ok(!self.folder_may_be_shared
+            && Survey::is_allowed()?.is_ok()
+            && self.out_of_place()?.is_none())
     }
 
     /// Why the kernel cannot be asked about the netns of a lease, if it cannot.

@@ -83,5 +83,5 @@ fn check_rewriting(address: Address, record: &Record) {
 }
 
 fn is_free(record: &Record) -> bool {
-    record.lease(NOW.boot).is_none()
+    record.lease(&NOW.boot.into()).is_none()
 }

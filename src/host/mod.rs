@@ -3,6 +3,7 @@
 mod netlink;
 mod netns;
 pub mod routes;
+mod storage;
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
@@ -16,6 +17,7 @@ use xxhash_rust::xxh64::xxh64;
 
 pub use netlink::{HostRoute, Netlink};
 pub use netns::{enter_host_mounts, has_left, open_namespace, own_namespace};
+pub use storage::is_on_network_storage;
 
 use crate::allocate::{Boot, Moment};
 use crate::config::NodeName;
@@ -117,6 +119,11 @@ pub fn node_name(source: &NodeName) -> Result<String, IoError> {
             return Ok(name.to_owned());
         }
     }
+    hostname()
+}
+
+/// In lower case, as a kubelet takes it.
+pub fn hostname() -> Result<String, IoError> {
     let hostname = nix::unistd::gethostname().doing("read", "the hostname")?;
     Ok(hostname.to_string_lossy().trim().to_lowercase())
 }

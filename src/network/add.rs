@@ -225,7 +225,14 @@ impl Add<'_> {
         loop {
             let (tx, previous) = (&records.tx, lease::previous_addresses(&records.tx));
             let attempt = Attempt::new(network, tx.blocks(), &previous, &self.tried, tx.now());
-            match attempt.next_step(demands)? {
+            let step = attempt.next_step(demands);
+            let doubtful = tx.hosts().doubtful();
+            if matches!(step, Ok(Step::Held(_)) | Err(Refusal::Full { .. })) && !doubtful.is_empty()
+            {
+                records.tx.end_boots(&doubtful)?;
+                continue;
+            }
+            match step? {
                 Step::Lease(addresses) => {
                     if self.are_all_unused(records, &addresses)? {
                         return Ok(Ok(addresses));

@@ -45,11 +45,13 @@ pub fn collect(
     };
     state.transact_past_errors(Scope::Everything, Mode::Write, |records| {
         for (entry, lease) in records.tx.leases()? {
-            if is_unlisted(lease.attachment()) {
+            if is_unlisted(lease.attachment()) && !records.tx.may_be_elsewhere(&lease) {
                 records.tx.reclaim(&entry, REASON)?;
             }
         }
-        (records.tx).free_lease_files(|_, holder| is_unlisted(holder), REASON)?;
+        if !records.tx.hosts().may_be_shared() && records.tx.boots().others.is_empty() {
+            (records.tx).free_lease_files(|_, holder| is_unlisted(holder), REASON)?;
+        }
         if let Some(network) = &network {
             heal(network, records)?;
         }
@@ -76,6 +78,8 @@ pub fn gc(network: &Network, mode: Mode) -> Result<Changes> {
         {
             records.hold_unleased(&resolved)?;
         }
+        let silent = records.tx.hosts().long_silent(records.tx.now().uptime());
+        records.tx.end_boots(&silent)?;
         changes.warnings = explain_unjudged(records.reclaim(None)?);
         changes.freed = records.tx.freed().to_vec();
         Ok(())

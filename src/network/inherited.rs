@@ -25,11 +25,9 @@ pub fn free_podless(network: &Network) -> Result<Vec<Freed>> {
         lease.netns == NetnsRef::default() && !lease.pod.uid.is_empty() && !lease.is_persistent()
     };
     // The leases come first: the pod of a later one might not be in the list.
-    let mut leases = network
-        .state
-        .begin(Scope::Everything, Mode::DryRun)?
-        .leases()?;
-    leases.retain(|(_, lease)| is_unjudged(lease));
+    let mut tx = network.state.begin(Scope::Everything, Mode::DryRun)?;
+    let mut leases = tx.leases()?;
+    leases.retain(|(_, lease)| is_unjudged(lease) && !tx.may_be_elsewhere(lease));
     let ledger = network.ledger();
     let ledger = ledger.as_deref().and_then(|it| it.as_kubernetes());
     let Some(ledger) = ledger.filter(|_| !leases.is_empty()) else {

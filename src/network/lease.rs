@@ -26,12 +26,19 @@ impl Request {
 /// Points the leases that a repeated ADD finds at the netns that it names now.
 pub fn renew(tx: &mut Transaction, network: &ResolvedNetwork, request: &Request) -> Result<()> {
     for entry in tx.own().to_vec() {
-        let Some(old) = entry.record.lease(tx.now().boot) else {
+        let Some(old) = entry.record.lease(tx.boots()) else {
             continue;
         };
+        let is_from_elsewhere = tx.boots().others.contains(&old.since.boot);
         let grant = grant(entry.address, old, &network.layout);
         let lease = Lease {
             holder: Holder::Attachment(request.attachment.clone()),
+            // The container has come to this host, with its disk.
+            since: if is_from_elsewhere {
+                tx.now()
+            } else {
+                old.since
+            },
             netns: request.sandbox.0.clone(),
             persistent: old.persistent || network.persistent,
             prefix: Some(grant.address.prefix_len()),
@@ -108,8 +115,11 @@ pub fn take_all(
 
 /// The refusal for a requested address that is not vacant.
 pub fn held(tx: &mut Transaction, address: Address) -> Result<Refusal> {
-    let (boot, entry) = (tx.now().boot, tx.entry(address)?);
-    let why = match entry.as_ref().and_then(|entry| entry.record.lease(boot)) {
+    let entry = tx.entry(address)?;
+    let why = match entry
+        .as_ref()
+        .and_then(|entry| entry.record.lease(tx.boots()))
+    {
         Some(lease) => format!("it is held by {lease}"),
         None => "its record is damaged; run `block-ipam check`".to_owned(),
     };

@@ -106,7 +106,7 @@ impl Records<'_> {
             return Ok(());
         };
         let (found, pool) = (
-            entry.record.lease(now.boot),
+            entry.record.lease(self.tx.boots()),
             network.layout.pool_of(address),
         );
         let lease = Lease {
@@ -196,6 +196,7 @@ impl Records<'_> {
         let pinned = pinned.filter(|_| self.last_look.is_none());
         let persistent_boots = BTreeSet::from_iter(pinned.map(|(_, it)| it.since.boot.0));
         let boot = self.tx.now().boot;
+        leases.retain(|(_, lease)| !self.tx.boots().others.contains(&lease.since.boot));
         for (entry, lease) in leases.into_iter().filter(|it| !it.1.is_persistent()) {
             let pins = network.persistent && lease.attachment().is_some();
             if lease.since.boot != boot {

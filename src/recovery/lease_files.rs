@@ -50,7 +50,7 @@ impl Records<'_> {
         files: &Files,
     ) -> Result<bool> {
         let (address, now) = (entry.address, self.tx.now());
-        let (file, lease) = (files.get(&address), entry.record.lease(now.boot));
+        let (file, lease) = (files.get(&address), entry.record.lease(self.tx.boots()));
         let (mirrored, persistent) = (network.policy().owns_pools, network.persistent);
         if mirrored && file.is_none() && self.was_moved(network, entry, files)? {
             self.tx
@@ -63,7 +63,8 @@ impl Records<'_> {
             Some(lease) => self.judge.lease(address, lease, &[]),
             None => self.judge.address(address, own),
         };
-        let action = file_action(&entry.record, file, mirrored, persistent, now, judge)?;
+        let boots = self.tx.boots();
+        let action = file_action(&entry.record, file, mirrored, persistent, now, boots, judge)?;
         match (action, file) {
             (FileAction::Conflict, _) => return Ok(false),
             (FileAction::Adopt(user), Some(file)) => {
@@ -94,7 +95,7 @@ impl Records<'_> {
     /// Whether host-local has served a DEL and a new ADD for this lease's attachment: a range set
     /// gives one address, and the files name another.
     fn was_moved(&self, network: &ResolvedNetwork, entry: &Entry, files: &Files) -> Result<bool> {
-        let lease = entry.record.lease(self.tx.now().boot);
+        let lease = entry.record.lease(self.tx.boots());
         let Some(holder) = lease.and_then(Lease::attachment) else {
             return Ok(false);
         };

@@ -43,6 +43,7 @@ impl Records<'_> {
 
     /// The same, given that the node has used the addresses `claimed`.
     pub fn heal_knowing(&mut self, network: &ResolvedNetwork, claimed: &AddressSet) -> Result<()> {
+        self.tx.note_arrival()?;
         let doubtful = self.repair(network, claimed)?;
         // With a ledger in the cluster, blocks come back through it.
         if !network.policy().claims_in_cluster {
@@ -88,27 +89,32 @@ impl Records<'_> {
             self.rebuild_damaged(network)?;
             return Ok(doubtful);
         }
-        let (old, boot) = (self.tx.roster()?, self.tx.now().boot);
-        if old.as_ref().is_some_and(|old| old.boot != boot) && !network.persistent {
+        let (old, boots) = (self.tx.roster()?, self.tx.boots().clone());
+        if old.as_ref().is_some_and(|old| !boots.contains(old.boot)) && !network.persistent {
             self.clear_damaged(network)?;
         } else {
             self.rebuild_damaged(network)?;
         }
         let mut blocks = Vec::from_iter(self.tx.blocks().iter().map(|block| block.id.cidr));
         blocks.dedup();
-        let new = Roster::updated(old.as_ref(), blocks, claimed, boot, network.persistent);
+        let new = Roster::updated(old.as_ref(), blocks, claimed, &boots, network.persistent);
         if old.as_ref() != Some(&new) {
             self.tx.put_roster(&new)?;
         }
         Ok(new.doubtful)
     }
 
-    /// Makes this source's own the blocks that another has left in its pools.
+    /// Makes this source's own the blocks that another has left in its pools, and those that this
+    /// host seems to have had under another name.
     fn take_over_blocks(&mut self, network: &ResolvedNetwork) -> Result<()> {
+        let may_be_renamed = !self.tx.hosts().doubtful().is_empty();
         let left = self.tx.ids(|block| {
-            network.ownership(block) == Ownership::OtherSource
-                && block.header.is_some()
-                && network.layout.pool_using(block.id.cidr).is_some()
+            let is_left = match network.ownership(block) {
+                Ownership::OtherSource => true,
+                Ownership::OtherNode => may_be_renamed,
+                _ => false,
+            };
+            is_left && block.header.is_some() && network.layout.pool_using(block.id.cidr).is_some()
         });
         for id in left {
             let header = network.header(ClaimState::Local);

@@ -57,7 +57,13 @@ impl<'a> State<'a> {
         let mut attempt = || {
             let tx = Transaction::begin_past_errors(&self.store, self.log, scope, mode)?;
             let last_look = self.store.last_look()?;
-            let judge = Judge::new(&self.evidence, &self.store, tx.now(), last_look.as_ref());
+            let judge = Judge::new(
+                &self.evidence,
+                &self.store,
+                tx.now(),
+                tx.hosts(),
+                last_look.as_ref(),
+            );
             work(&mut Records {
                 tx,
                 judge,
@@ -90,12 +96,9 @@ impl<'a> State<'a> {
         ask: impl Fn(&Judge) -> Result<T, Interrupted>,
     ) -> Result<Result<T, Interrupted>, StoreError> {
         let last_look = self.store.last_look()?;
-        let judge = Judge::new(
-            &self.evidence,
-            &self.store,
-            host::now()?,
-            last_look.as_ref(),
-        );
+        let now = host::now()?;
+        let hosts = self.store.hosts(now)?;
+        let judge = Judge::new(&self.evidence, &self.store, now, &hosts, last_look.as_ref());
         let answer = ask(&judge);
         if answer.is_err() && self.evidence.wants_survey() {
             self.evidence.take_survey();

@@ -13,7 +13,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_
 use super::format::{self, LINE, Line};
 use super::{Result, Store, StoreError, make_folder, replace_file, sync_parent};
 use crate::address::{Address, is_block};
-use crate::allocate::{Block, BlockId, Boot, Header, Record, Vacancy};
+use crate::allocate::{Block, BlockId, Boots, Header, Record, Vacancy};
 use crate::host::{Doing, if_exists};
 
 const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -39,10 +39,10 @@ impl Contents {
         records.count() + usize::from(self.header.is_none())
     }
 
-    pub fn summary(&self, id: &BlockId, boot: Boot) -> Block {
+    pub fn summary(&self, id: &BlockId, boots: &Boots) -> Block {
         let records = (0..).zip(&self.records);
-        let vacancies =
-            records.filter_map(|(offset, (_, record))| Vacancy::of(record.as_ref()?, offset, boot));
+        let vacancies = records
+            .filter_map(|(offset, (_, record))| Vacancy::of(record.as_ref()?, offset, boots));
         Block {
             id: id.clone(),
             header: self.header.clone(),

@@ -9,7 +9,7 @@ use super::{Result, Scope, Store};
 use crate::allocate::Boot;
 
 pub fn scan(store: &Store, boot: Boot, scope: Scope) -> Result<Scan> {
-    store.scan(boot, scope)
+    store.scan(&boot.into(), scope)
 }
 
 #[cfg(test)]

@@ -40,6 +40,10 @@ impl HostLocalFolder {
         HostLocalFolder { path, is_shared }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Takes host-local's lock, unless it is the file that `ours` already holds.
     pub fn lock(&self, ours: &Lock) -> Result<Option<Lock>> {
         let path = self.path.join("lock");

@@ -7,6 +7,7 @@ mod format;
 pub mod fuzz;
 mod history;
 mod host_local;
+mod hosts;
 mod index;
 mod lock;
 mod log;

@@ -37,7 +37,7 @@ impl Store {
         let id = blocks.find(|id| id.span().contains(address))?;
         let mut records = self.read(&id).ok()?.records.into_iter();
         let record = records.nth(id.offset_of(address).into())?.1?;
-        let lease = record.lease(now.boot)?;
+        let lease = record.lease(&now.boot.into())?;
         lease.attachment().and(Some(lease.clone()))
     }
 

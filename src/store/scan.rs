@@ -5,7 +5,7 @@ use super::blocks::Entry;
 use super::format::{self, Glance, Sieve};
 use super::index::{Full, Holders, Index, is_edge};
 use super::{Result, Store, StoreError};
-use crate::allocate::{Attachment, Block, BlockId, Boot, Record, Vacancy};
+use crate::allocate::{Attachment, Block, BlockId, Boots, Record, Vacancy};
 
 /// How much of the state a call reads before it starts.
 #[derive(Clone, Copy)]
@@ -39,28 +39,28 @@ pub struct Scan {
 
 struct Scanner<'a> {
     store: &'a Store,
-    boot: Boot,
+    boots: &'a Boots,
     caller: Option<&'a Attachment>,
     sieve: Sieve,
 }
 
 impl Store {
-    pub(super) fn scan(&self, boot: Boot, scope: Scope) -> Result<Scan> {
+    pub(super) fn scan(&self, boots: &Boots, scope: Scope) -> Result<Scan> {
         let caller = scope.caller();
         let scanner = Scanner {
             store: self,
-            boot,
+            boots,
             caller,
-            sieve: Sieve::new(boot, caller.map(|caller| &*caller.container)),
+            sieve: Sieve::new(boots.own, caller.map(|caller| &*caller.container)),
         };
         if !matches!(scope, Scope::Everything)
-            && let Some(index) = Index::read(self, boot)
+            && let Some(index) = Index::read(self, boots.own)
             && let Ok(scan) = scanner.scan(index)
             && scan.unreadable.is_empty()
         {
             return Ok(scan);
         }
-        scanner.scan(Index::list(self, boot)?)
+        scanner.scan(Index::list(self, boots.own)?)
     }
 }
 
@@ -113,7 +113,7 @@ impl Scanner<'_> {
                 },
             };
             intact += 1;
-            vacancies.extend(Vacancy::of(&record, offset, self.boot));
+            vacancies.extend(Vacancy::of(&record, offset, self.boots));
             let named = record.attachment().zip(self.caller);
             if named.is_some_and(|(by, caller)| by.covers(caller)) {
                 own.push(Entry {

@@ -22,5 +22,6 @@ mod locks;
 mod multus;
 mod netns;
 mod reboot;
+mod shared_folder;
 mod soak;
 mod sweeps;

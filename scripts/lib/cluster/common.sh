@@ -32,6 +32,7 @@ choose_settings() {
   CONTROLLERS=${CLUSTER_CONTROLLERS:-0}
   SCHEDULER=${CLUSTER_SCHEDULER:-0}
   SYSTEMD=${CLUSTER_SYSTEMD:-0}
+  API_SERVER=${CLUSTER_KUBERNETES:+$OLD_API_SERVERS/$CLUSTER_KUBERNETES/bin/}kube-apiserver
   PATH=$HOST_PATH
 }
 
@@ -44,7 +45,7 @@ create_state() {
   [[ ! -e $SETTINGS ]] || die "$STATE already holds a cluster; run 'down' first"
   mkdir -p "$STATE"
   [[ -z $(ls -A "$STATE") ]] || die "$STATE is not empty"
-  for name in CNI_PLUGINS HOST_PATH POD_CIDRS NODE_PREFIX4 NODE_PREFIX6 CONTROLLERS SCHEDULER SYSTEMD; do
+  for name in CNI_PLUGINS HOST_PATH POD_CIDRS NODE_PREFIX4 NODE_PREFIX6 CONTROLLERS SCHEDULER SYSTEMD API_SERVER; do
     printf '%s=%q\n' "$name" "${!name}"
   done >"$SETTINGS"
 }
@@ -65,7 +66,7 @@ need_programs() {
 
 check_control_plane() {
   ((EUID == 0)) || die "a cluster needs root"
-  need_programs curl etcd ip kube-apiserver kube-controller-manager kubectl nsenter openssl unshare
+  need_programs curl etcd ip "$API_SERVER" kube-controller-manager kubectl nsenter openssl unshare
   unshare --net --mount --pid --uts --ipc --fork true || die "this machine does not allow new namespaces"
 }
 

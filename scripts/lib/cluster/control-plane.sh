@@ -65,7 +65,7 @@ control_etcd() { # ACTION FOLDER
 
 start_api() {
   local pki=$STATE/pki
-  start_daemon cp apiserver env GOGC=200 kube-apiserver --etcd-servers http://127.0.0.1:2379 \
+  start_daemon cp apiserver env GOGC=200 "$API_SERVER" --etcd-servers http://127.0.0.1:2379 \
     --bind-address "$API_ADDRESS" --advertise-address "$API_ADDRESS" \
     --service-cluster-ip-range 10.96.0.0/24,fd96::/112 --endpoint-reconciler-type none \
     --tls-cert-file "$pki/kube-apiserver.crt" --tls-private-key-file "$pki/kube-apiserver.key" \

@@ -47,11 +47,12 @@ impl Snapshot {
         let mut files = read_blocks(store)?;
         let roster = store.roster()?;
         let now = host::now()?;
+        let boots = store.hosts(now)?.boots(now.boot);
         // If no lease was taken since the last boot, whatever a power cut lost has ended anyway.
         let outdated = !persistent
             && roster
                 .as_ref()
-                .is_some_and(|roster| roster.boot != now.boot);
+                .is_some_and(|roster| !boots.contains(roster.boot));
         let mut snapshot = Snapshot {
             now,
             blocks: Vec::new(),
@@ -68,7 +69,7 @@ impl Snapshot {
                 if outdated {
                     record.get_or_insert(Record::Unused);
                 }
-                let (lease, origin) = match record.as_ref().map(|it| it.lease(now.boot)) {
+                let (lease, origin) = match record.as_ref().map(|it| it.lease(&boots)) {
                     Some(Some(lease)) => (lease.clone(), Origin::Record(id.clone())),
                     None => (
                         Lease::bare(Holder::SetAside, now, false),
@@ -85,14 +86,14 @@ impl Snapshot {
                     origin,
                 });
             }
-            let mut block = contents.summary(id, now.boot);
+            let mut block = contents.summary(id, &boots);
             block.damaged &= !outdated;
             snapshot.blocks.push(block);
         }
 
         let held = snapshot.held();
         for (address, file) in store.lease_files()? {
-            let is_left_over = |record| file.is_left_from(record, now);
+            let is_left_over = |record| file.is_left_from(record, &boots);
             if !held.contains(address) && !vacant.get(&address).is_some_and(is_left_over) {
                 snapshot.holdings.push(Held {
                     address,

@@ -36,8 +36,7 @@ impl Transaction<'_> {
             });
         }
         let place = self.blocks.partition_point(|other| other.id < *id);
-        self.blocks
-            .insert(place, contents.summary(id, self.now.boot));
+        self.blocks.insert(place, contents.summary(id, &self.boots));
         self.keep_unwritten(id, contents);
         self.log_block(event, id);
         Ok(())

@@ -4,6 +4,7 @@
 
 mod blocks;
 mod caches;
+mod hosts;
 mod lease_files;
 mod records;
 
@@ -16,7 +17,7 @@ pub use records::Freed;
 use super::index::Index;
 use super::{Contents, Entry, LOCK_TIMEOUT, Lock, Log, Result, Scope, Store, StoreError};
 use crate::address::{Address, AddressSet};
-use crate::allocate::{Block, BlockId, Lease, Moment, blocks_in, covered_by};
+use crate::allocate::{Block, BlockId, Boots, Hosts, Lease, Moment, blocks_in, covered_by};
 use crate::host;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +58,10 @@ pub struct Transaction<'a> {
     scope: Scope<'a>,
     access: Access,
     now: Moment,
+    hosts: Hosts,
+    /// Whether the file of `hosts` lacks this boot's arrival.
+    has_arrived: bool,
+    boots: Boots,
     /// Sorted.
     blocks: Vec<Block>,
     /// The records that name the caller.
@@ -92,7 +97,10 @@ impl<'a> Transaction<'a> {
             }
         };
         let now = host::now()?;
-        let scan = store.scan(now.boot, scope)?;
+        let mut hosts = store.saved_hosts()?;
+        let has_arrived = store.arrive(&mut hosts, now)?;
+        let boots = hosts.boots(now.boot);
+        let scan = store.scan(&boots, scope)?;
         let mut transaction = Transaction {
             blocks: scan.blocks,
             own: scan.own,
@@ -105,6 +113,9 @@ impl<'a> Transaction<'a> {
             scope,
             access,
             now,
+            hosts,
+            has_arrived,
+            boots,
         };
         if has_lease_files {
             transaction.lease_files = transaction.read_stamp();
@@ -165,7 +176,7 @@ impl<'a> Transaction<'a> {
     /// The caller's leases.
     pub fn held(&self) -> impl Iterator<Item = (Address, &Lease)> {
         let own = self.own.iter();
-        own.filter_map(|entry| Some((entry.address, entry.record.lease(self.now.boot)?)))
+        own.filter_map(|entry| Some((entry.address, entry.record.lease(&self.boots)?)))
     }
 
     fn is_dry_run(&self) -> bool {

@@ -74,7 +74,7 @@ impl Transaction<'_> {
                 address, record, ..
             } in self.entries(&id)?
             {
-                if record.lease(self.now.boot).is_some() || !records.contains_key(&address) {
+                if record.lease(&self.boots).is_some() || !records.contains_key(&address) {
                     records.insert(address, record);
                 }
             }
@@ -87,7 +87,7 @@ impl Transaction<'_> {
         let mut leases = Vec::new();
         for id in self.ids(|block| !block.is_empty() && self.is_readable(&block.id)) {
             for entry in self.entries(&id)? {
-                let lease = entry.record.lease(self.now.boot).cloned();
+                let lease = entry.record.lease(&self.boots).cloned();
                 leases.extend(lease.map(|lease| (entry, lease)));
             }
         }
@@ -102,7 +102,7 @@ impl Transaction<'_> {
             return Ok(true);
         };
         let entry = self.entry(address)?;
-        if entry.is_some_and(|entry| entry.record.lease(self.now.boot).is_none()) {
+        if entry.is_some_and(|entry| entry.record.lease(&self.boots).is_none()) {
             return Ok(true);
         }
         self.void_index()?;
@@ -141,7 +141,7 @@ impl Transaction<'_> {
         };
         self.write(&entry.block, entry.address, record, lease.persistent)?;
         self.log_lease("release", entry.address, lease, Some(reason));
-        if entry.record.lease(self.now.boot).is_some() {
+        if entry.record.lease(&self.boots).is_some() {
             self.note_freed(entry.address, lease, reason);
         }
         Ok(())
@@ -176,7 +176,7 @@ impl Transaction<'_> {
 
     fn write(&mut self, id: &BlockId, address: Address, record: Record, sync: bool) -> Result<()> {
         let offset = id.offset_of(address);
-        let vacancy = Vacancy::of(&record, offset, self.now.boot);
+        let vacancy = Vacancy::of(&record, offset, &self.boots);
         let entry = Entry {
             block: id.clone(),
             address,

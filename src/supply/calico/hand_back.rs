@@ -110,10 +110,13 @@ pub fn hand_back(network: &Network, mode: Mode) -> Result<Option<HandedBack>, Er
 
 /// Whoever may be using an address of the block, whether or not a record says so.
 fn tenants(records: &mut Records, cidr: IpNet, persistent: bool) -> Result<Vec<Tenant>, Error> {
-    let (boot, recorded) = (records.tx.now().boot, records.tx.records_in(cidr)?);
+    let recorded = records.tx.records_in(cidr)?;
     let mut tenants = Vec::new();
     for address in Span::from(cidr).addresses() {
-        let (attachment, pod) = match recorded.get(&address).map(|it| it.lease(boot)) {
+        let (attachment, pod) = match recorded
+            .get(&address)
+            .map(|it| it.lease(records.tx.boots()))
+        {
             Some(None) => continue,
             Some(Some(lease)) => {
                 let may_end = !lease.is_persistent();

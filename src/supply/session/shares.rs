@@ -112,8 +112,9 @@ fn held(records: &Records, cidr: IpNet) -> AddressSet {
 
 /// An address that is only set aside is no reason to take a free one from the ledger.
 fn used(records: &mut Records, cidr: IpNet) -> Result<Vec<(Address, Lease)>> {
-    let (boot, recorded) = (records.tx.now().boot, records.tx.records_in(cidr)?);
-    let leases = (recorded.iter()).filter_map(|(address, it)| Some((*address, it.lease(boot)?)));
+    let recorded = records.tx.records_in(cidr)?;
+    let boots = records.tx.boots();
+    let leases = (recorded.iter()).filter_map(|(address, it)| Some((*address, it.lease(boots)?)));
     let used = leases.filter(|(_, lease)| lease.holder != Holder::SetAside);
     Ok(used.map(|(it, lease)| (it, lease.clone())).collect())
 }
