@@ -43,9 +43,11 @@ spec:
                     isCIDR(self.region) && string(cidr(self.region).masked()) == self.region &&
                     cidr(self.region).prefixLength() == (cidr(self.region).ip().family() == 4 ? 20 : 116)
                   message: region must be a /20 or an IPv6 /116, in canonical form
+                # Not `containsCIDR`, which refuses valid claims up to Kubernetes 1.32.3.
                 - rule: >-
                     isCIDR(self.cidr) && string(cidr(self.cidr).masked()) == self.cidr &&
-                    isCIDR(self.region) && cidr(self.region).containsCIDR(self.cidr)
+                    isCIDR(self.region) && cidr(self.region).containsIP(cidr(self.cidr).ip()) &&
+                    cidr(self.region).prefixLength() <= cidr(self.cidr).prefixLength()
                   message: cidr must lie in region, in canonical form
                 - rule: >-
                     self.cidr == oldSelf.cidr && self.node == oldSelf.node &&
@@ -203,7 +205,8 @@ spec:
                   type: string
                   maxLength: 43
                   x-kubernetes-validations:
-                    - rule: isCIDR(self) && cidr(self) == cidr(self).masked()
+                    # Kubernetes 1.31 cannot estimate the cost of `==` between CIDRs, and refuses it.
+                    - rule: isCIDR(self) && cidr(self).masked() in [cidr(self)]
                       message: must be one CIDR with no host bits set, such as 10.1.0.0/16
                 name:
                   description: What pods call it in their annotations. By default, the object's name.
