@@ -44,9 +44,13 @@ spec:
       message: a node may touch only its own claims
       reason: Forbidden
     # An owner's deletion would free the block under running pods; a finalizer would keep it for ever.
+    # Those that an administrator has added stay through a node's update.
     - expression: >-
         request.operation == 'DELETE' ||
-        (!has(object.metadata.ownerReferences) && !has(object.metadata.finalizers))
+        object.metadata.?ownerReferences.orValue([]).all(it,
+          oldObject != null && it in oldObject.metadata.?ownerReferences.orValue([])) &&
+        object.metadata.?finalizers.orValue([]).all(it,
+          oldObject != null && it in oldObject.metadata.?finalizers.orValue([]))
       message: a node may not give a claim an owner or a finalizer
       reason: Forbidden
     - expression: >-

@@ -15,7 +15,7 @@ rules:
     verbs: [list, watch]
   # In whereabouts' place, to keep clear of the addresses that it has given out.
   - apiGroups: [whereabouts.cni.cncf.io]
-    resources: [ippools]
+    resources: [ippools, overlappingrangeipreservations, nodeslicepools]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,16 +1,17 @@
 use serde::Serialize;
 
 use super::configs::{Configs, Credentials};
-use super::output::{BAD, Output, PLAIN, Page, TITLE, or_dash};
+use super::output::{BAD, Output, PLAIN, Page, TITLE, complain, or_dash};
 use super::{Result, Status};
 use crate::inspect::counted;
-use crate::supply::kubernetes::{Adoption, TakenOver, adopt, take_over};
+use crate::supply::kubernetes::{Adoption, Definition, TakeOver, TakenOver, adopt, take_over};
 
 /// Claim the addresses of running pods that podCIDRs or whereabouts gave them
 ///
 /// Such addresses are unknown to the kubernetes ledger. Run this with the new configuration and an
 /// administrator's kubeconfig. From podCIDRs, run it while no node is joining and before any node
-/// switches. From whereabouts, run it after every node has switched. It is safe to run again. Exits
+/// switches. From whereabouts, run it after every node has switched; it also makes admission
+/// policies that deny whereabouts those ranges. It is safe to run again. Exits
 /// with 1 if something could not be claimed.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -36,29 +37,56 @@ pub struct Args {
 #[serde(rename_all = "camelCase")]
 struct Adopted {
     name: String,
+    /// A NetworkAttachmentDefinition's `NAMESPACE/NAME`; else the same as `name`.
+    definition: String,
     dry_run: bool,
     nodes: Vec<Adoption>,
     /// For a network that was whereabouts'.
     #[serde(skip_serializing_if = "Option::is_none")]
     addresses: Option<Vec<TakenOver>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unreadable: Vec<String>,
+}
+
+impl Adopted {
+    fn left_out(&self) -> usize {
+        let of_nodes = self.nodes.iter().map(|node| &node.problem);
+        let of_addresses = self.addresses.iter().flatten().map(|taken| &taken.problem);
+        of_nodes.chain(of_addresses).flatten().count() + self.unreadable.len()
+    }
 }
 
 pub fn run(args: Args) -> Result<Status> {
     args.credentials.check()?;
-    let networks = args.configs.networks().with(&args.credentials);
-    let names = Vec::from_iter(networks.items.iter().map(|it| &*it.config.locator.name));
-    let visited = networks.visit(|network| {
-        let adopted = |nodes, addresses| Adopted {
-            name: network.name().to_owned(),
+    let networks = args.configs.definitions().with(&args.credentials);
+    let of_whereabouts = networks.items.iter().filter_map(|loaded| {
+        let definition = loaded.open(|network| Ok(Definition::of(network))).ok()??;
+        Some((loaded.definition().to_owned(), definition))
+    });
+    let all = Vec::from_iter(of_whereabouts);
+    let visited = networks.try_map(|loaded| {
+        let adopted = Adopted {
+            name: loaded.config.locator.name.clone(),
+            definition: loaded.definition().to_owned(),
             dry_run: args.dry_run,
-            nodes,
-            addresses,
+            nodes: Vec::new(),
+            addresses: None,
+            unreadable: Vec::new(),
         };
-        if network.config.whereabouts().is_some() {
-            let addresses = take_over(network, &names, args.dry_run)?;
-            return Ok(Some(adopted(Vec::new(), Some(addresses))));
-        }
-        Ok(adopt(network, args.dry_run)?.map(|nodes| adopted(nodes, None)))
+        loaded.open(|network| {
+            if network.config.whereabouts().is_none() {
+                return Ok(adopt(network, args.dry_run)?.map(|nodes| Adopted { nodes, ..adopted }));
+            }
+            let TakeOver {
+                addresses,
+                unreadable,
+            } = take_over(network, loaded.definition(), &all, args.dry_run)?;
+            Ok(Some(Adopted {
+                addresses: Some(addresses),
+                unreadable,
+                ..adopted
+            }))
+        })
     });
     let whole = visited.is_whole();
     let done = visited.flatten().items;
@@ -68,11 +96,18 @@ pub fn run(args: Args) -> Result<Status> {
         return Err(problem.into());
     }
     args.output.networks(&done, write)?;
-    let is_complete = |it: &Adopted| {
-        it.nodes.iter().all(|it| it.problem.is_none())
-            && it.addresses.iter().flatten().all(|it| it.problem.is_none())
-    };
-    Ok(Status::fine_if(whole && done.iter().all(is_complete)))
+    let incomplete = Vec::from_iter(done.iter().filter(|adopted| adopted.left_out() > 0));
+    for adopted in &incomplete {
+        let (name, count) = (&adopted.definition, adopted.left_out());
+        adopted
+            .unreadable
+            .iter()
+            .for_each(|record| complain(format_args!("{name}: {record}")));
+        complain(format_args!(
+            "{name} is not wholly adopted: {count} left out"
+        ));
+    }
+    Ok(Status::fine_if(whole && incomplete.is_empty()))
 }
 
 fn write(page: &mut Page, adopted: &Adopted) {
@@ -82,7 +117,7 @@ fn write(page: &mut Page, adopted: &Adopted) {
         "claimed"
     };
     if let Some(addresses) = &adopted.addresses {
-        return write_addresses(page, &adopted.name, verb, addresses);
+        return write_addresses(page, &adopted.definition, verb, addresses);
     }
     let claimed = adopted.nodes.iter().filter(|it| !it.claimed.is_empty());
     let summary = match adopted.nodes.len() {
@@ -93,7 +128,10 @@ fn write(page: &mut Page, adopted: &Adopted) {
             counted(all as u128, "podCIDR")
         ),
     };
-    page.line(TITLE, format_args!("Network {}: {summary}", adopted.name));
+    page.line(
+        TITLE,
+        format_args!("Network {}: {summary}", adopted.definition),
+    );
     let rows = adopted.nodes.iter().map(|it| {
         let (style, result) = match &it.problem {
             Some(problem) => (BAD, problem.as_str()),

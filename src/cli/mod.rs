@@ -28,7 +28,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::store::Mode;
 
 /// Errors end here as text for a person, so their types no longer matter.
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Error = Box<dyn std::error::Error>;
+type Result<T> = std::result::Result<T, Error>;
 
 /// A command's exit status.
 #[derive(Clone, Copy, PartialEq)]

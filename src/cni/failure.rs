@@ -33,13 +33,6 @@ impl<E: Into<Error>> From<E> for Failure {
 }
 
 impl Failure {
-    pub fn is_of_the_configuration(&self) -> bool {
-        matches!(
-            self,
-            Failure::Network(Error::Failed(supply::Error::Config(_)))
-        )
-    }
-
     pub fn outcome(&self) -> AddOutcome {
         let Failure::Network(Error::Refused(refusal)) = self else {
             return AddOutcome::Error;

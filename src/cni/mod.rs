@@ -99,17 +99,16 @@ impl Call {
         match verb {
             Verb::Add => {
                 let result = self.add(&config?, log);
-                if !result.as_ref().is_err_and(Failure::is_of_the_configuration) {
+                if result.is_ok() || log.has_left_record() {
                     save_config(root, locator, log);
                 }
                 return result;
             }
             Verb::Del => {
                 // The first release served a VM's pod itself, so there may be a lease.
-                let config = config.ok();
-                network::del(locator, config.as_ref(), log, &env::attachment()?)?;
+                network::del(locator, config.ok().as_ref(), log, &env::attachment()?)?;
                 // A node may have taken over from whereabouts with no ADD since.
-                if config.is_some_and(|config| config.whereabouts().is_some()) {
+                if log.has_left_record() {
                     save_config(root, locator, log);
                 }
                 if let Some(reason) = for_calico {

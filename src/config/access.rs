@@ -1,6 +1,6 @@
 //! Who this node is and how it reaches the API: our keys first, then Calico's.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
 use super::error::Result;
 use super::field::Field;
@@ -40,6 +40,8 @@ pub struct Access {
     pub client_certificate: Option<String>,
     pub client_key: Option<String>,
     pub certificate_authority: Option<String>,
+    /// A credential program that the kubeconfig names is an error, and is not run.
+    pub refuses_programs: bool,
 }
 
 impl Access {
@@ -63,10 +65,45 @@ impl Access {
         Ok((access.kubeconfig.is_some() || access.server.is_some()).then_some(access))
     }
 
+    /// For access that a definition names, which may be a tenant's: a pod can write a kubeconfig into
+    /// one of its volumes, and the program in it would run as root on the node.
+    pub(super) fn distrust(&mut self) {
+        self.refuses_programs = !self.kubeconfig.as_deref().is_some_and(is_out_of_pods_reach);
+    }
+
     pub fn kubeconfig(path: PathBuf) -> Access {
         Access {
             kubeconfig: Some(path),
             ..Access::default()
+        }
+    }
+}
+
+/// The kubelet keeps pods' volumes in the folders below its own.
+fn is_out_of_pods_reach(path: &Path) -> bool {
+    path.components().all(|part| part != Component::ParentDir)
+        && (path.starts_with("/etc") || path.parent() == Some(Path::new("/var/lib/kubelet")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_administrators_folders_are_out_of_pods_reach() {
+        for (path, expected) in [
+            ("/etc/kubernetes/kubelet.conf", true),
+            ("/var/lib/kubelet/kubeconfig", true),
+            (
+                "/var/lib/kubelet/pods/1/volumes/kubernetes.io~empty-dir/a/b",
+                false,
+            ),
+            ("/var/lib/kubelet/plugins/csi/globalmount/kubeconfig", false),
+            ("/etc/../tmp/kubeconfig", false),
+            ("/etcetera/kubeconfig", false),
+            ("etc/kubeconfig", false),
+        ] {
+            assert_eq!(is_out_of_pods_reach(path.as_ref()), expected, "{path}");
         }
     }
 }

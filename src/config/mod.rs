@@ -149,6 +149,16 @@ impl Config {
         }
     }
 
+    /// For a configuration that no administrator need have written: a NetworkAttachmentDefinition, or
+    /// the saved copy of what an ADD was given.
+    pub fn distrust(&mut self) {
+        match &mut self.source {
+            Source::Kubernetes { access, .. } | Source::Calico { access, .. } => access.distrust(),
+            Source::Ranges(ranges) => ranges.pod_cidr_access.iter_mut().for_each(Access::distrust),
+            Source::File { .. } => {}
+        }
+    }
+
     /// False for a network of whereabouts' that has only fixed addresses.
     pub fn needs_leases(&self) -> bool {
         self.whereabouts().is_none_or(|it| !it.ranges.is_empty())

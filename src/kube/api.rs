@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use http::Method;
 use kube::core::WatchEvent;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
@@ -53,6 +53,10 @@ impl ApiError {
 
 pub(super) type Result<T> = std::result::Result<T, ApiError>;
 
+/// The fields of an object that this release has no use for. An update replaces the whole object,
+/// so it must write them back: they may be a later release's, or an administrator's.
+pub type OtherFields = serde_json::Map<String, Value>;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Meta {
@@ -72,6 +76,13 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     #[serde(skip_serializing)]
     pub deletion_timestamp: Option<String>,
+    #[serde(flatten)]
+    pub other: OtherFields,
+    /// The API server keeps these two through an update, so they need not take up memory here.
+    #[serde(skip_serializing)]
+    pub managed_fields: IgnoredAny,
+    #[serde(skip_serializing)]
+    pub generation: IgnoredAny,
 }
 
 #[derive(Deserialize)]
@@ -88,6 +99,7 @@ pub struct Api {
     deadline: Cell<Instant>,
     connection: RefCell<Option<Result<Connection>>>,
     runtime: OnceCell<Runtime>,
+    has_sent_write: Cell<bool>,
 }
 
 impl Api {
@@ -97,12 +109,18 @@ impl Api {
             deadline: Cell::new(Instant::now()),
             connection: RefCell::new(None),
             runtime: OnceCell::new(),
+            has_sent_write: Cell::new(false),
         }
     }
 
     /// Sets the deadline for the calls that follow, taken together.
     pub fn allow(&self, time: Duration) {
         self.deadline.set(Instant::now() + time);
+    }
+
+    /// Whether a write has been sent and not refused. One that got no answer may have been made.
+    pub fn may_have_written(&self) -> bool {
+        self.has_sent_write.get()
     }
 
     fn time_left(&self) -> Duration {
@@ -132,7 +150,7 @@ impl Api {
 
     /// Whether any resource of this API group is installed. Anyone may ask that.
     pub fn serves(&self, group: &str) -> Result<bool> {
-        Ok(self.get::<serde::de::IgnoredAny>("/apis", group)?.is_some())
+        Ok(self.get::<IgnoredAny>("/apis", group)?.is_some())
     }
 
     pub fn list<T: DeserializeOwned>(
@@ -267,7 +285,13 @@ impl Api {
     fn exchange(&self, method: Method, path: &str, body: Option<Value>) -> Result<String> {
         loop {
             let request = request(method.clone(), path, body.clone())?;
-            let answer = self.run(self.client()?.request_text(request))?;
+            let answer = self.run(self.client()?.request_text(request));
+            let is_refused =
+                matches!(&answer, Ok(Err(kube::Error::Api(status))) if status.code < 500);
+            if method != Method::GET && !is_refused {
+                self.has_sent_write.set(true);
+            }
+            let answer = answer?;
             // Nothing was done. A restarted server says this until its cache has filled.
             let is_busy = matches!(&answer, Err(kube::Error::Api(status)) if status.code == 429);
             if !(is_busy && self.pause(Duration::from_millis(fastrand::u64(500..1500)))) {

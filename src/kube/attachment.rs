@@ -35,9 +35,12 @@ impl NetworkAttachment {
         api.all("/apis/k8s.cni.cncf.io/v1/network-attachment-definitions")
     }
 
-    /// As a pod's network-status has it.
+    /// As a pod's network-status has it. A manifest may leave the namespace to `kubectl`.
     pub fn full_name(&self) -> String {
-        format!("{}/{}", self.metadata.namespace, self.name())
+        match &*self.metadata.namespace {
+            "" => self.name().to_owned(),
+            namespace => format!("{namespace}/{}", self.name()),
+        }
     }
 
     pub fn name(&self) -> &str {

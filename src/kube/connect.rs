@@ -45,7 +45,7 @@ pub fn open(access: &Access, runtime: &Runtime, deadline: Instant) -> Result<Con
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
     config.tls_server_name = cluster.tls_server_name.clone();
 
-    let credential = credential::obtain(user, &cluster, deadline)?;
+    let credential = credential::obtain(user, &cluster, access, deadline)?;
     config.auth_info = credential.user;
     // If it is already past by our clock, asking again before each request would not help.
     let expires = credential.expires.filter(|at| *at > Timestamp::now());

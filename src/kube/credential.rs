@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::api::{ApiError, Result};
 use super::{bounded, exec, program};
+use crate::config::Access;
 
 pub struct Credential {
     /// Names no file and no program.
@@ -19,10 +20,15 @@ pub struct Credential {
     pub expires: Option<Timestamp>,
 }
 
-pub fn obtain(mut user: AuthInfo, cluster: &Cluster, deadline: Instant) -> Result<Credential> {
+pub fn obtain(
+    mut user: AuthInfo,
+    cluster: &Cluster,
+    access: &Access,
+    deadline: Instant,
+) -> Result<Credential> {
     read_files(&mut user, deadline)?;
     if let Some(provider) = user.auth_provider.take() {
-        user.token = Some(provider_token(&provider, deadline)?.into());
+        user.token = Some(provider_token(&provider, access, deadline)?.into());
     }
     let mut expires = None;
     // As in client-go, the program is not run for a user who has another credential.
@@ -31,6 +37,7 @@ pub fn obtain(mut user: AuthInfo, cluster: &Cluster, deadline: Instant) -> Resul
         && user.username.is_none()
         && user.client_certificate_data.is_none()
     {
+        check_may_run_programs(access)?;
         let answer = exec::ask(&exec, cluster, deadline)?;
         let encode = |pem: String| BASE64.encode(pem.as_bytes());
         user.token = answer.token.map(Into::into);
@@ -42,6 +49,17 @@ pub fn obtain(mut user: AuthInfo, cluster: &Cluster, deadline: Instant) -> Resul
         *token = checked_token(token.expose_secret())?.into();
     }
     Ok(Credential { user, expires })
+}
+
+fn check_may_run_programs(access: &Access) -> Result<()> {
+    if !access.refuses_programs {
+        return Ok(());
+    }
+    Err(ApiError::Access(format!(
+        "the credential program of kubeconfig {:?} is not run, because only a network's definition \
+         names it; move the kubeconfig below /etc",
+        access.kubeconfig.clone().unwrap_or_default()
+    )))
 }
 
 fn read_files(user: &mut AuthInfo, deadline: Instant) -> Result<()> {
@@ -80,11 +98,16 @@ fn checked_token(token: &str) -> Result<&str> {
 }
 
 /// The `auth-provider` section that `exec` has replaced. A stored token is never renewed.
-fn provider_token(provider: &AuthProviderConfig, deadline: Instant) -> Result<String> {
+fn provider_token(
+    provider: &AuthProviderConfig,
+    access: &Access,
+    deadline: Instant,
+) -> Result<String> {
     let key = |name: &str| provider.config.get(name);
     let token = match (provider.name.as_str(), key("id-token"), key("cmd-path")) {
         ("oidc" | "gcp", Some(token), _) => Some(token.clone()),
         ("gcp", None, Some(path)) => {
+            check_may_run_programs(access)?;
             let mut command = Command::new(path);
             command.args(key("cmd-args").iter().flat_map(|it| it.split_whitespace()));
             let output = program::output(command, deadline)?;

@@ -15,7 +15,7 @@ mod proxy;
 mod transport;
 
 pub use ambient::ambient_access;
-pub use api::{Api, ApiError, List, Meta, selector_value};
+pub use api::{Api, ApiError, List, Meta, OtherFields, selector_value};
 pub use attachment::NetworkAttachment;
 pub use node::{Node, report_exhaustion};
 pub use pod::PodObject;

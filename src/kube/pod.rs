@@ -8,7 +8,7 @@ use crate::address::Address;
 const PODS: &str = "/api/v1/pods";
 
 /// The parts of a Pod that matter here.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct PodObject {
     pub metadata: Metadata,
@@ -16,7 +16,7 @@ pub struct PodObject {
     status: Status,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub namespace: String,
@@ -27,14 +27,14 @@ pub struct Metadata {
     annotations: Annotations,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Annotations {
     #[serde(rename = "k8s.v1.cni.cncf.io/network-status")]
     network_status: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Owner {
     api_version: String,
@@ -43,14 +43,14 @@ struct Owner {
     controller: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub node_name: String,
     pub host_network: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Status {
     phase: String,
@@ -59,7 +59,7 @@ struct Status {
 }
 
 /// One entry of the annotation in which Multus lists a pod's interfaces.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Interface {
     name: String,
@@ -93,6 +93,10 @@ impl PodObject {
     /// A finished pod keeps its addresses in its status, though its DEL has freed them.
     pub fn has_finished(&self) -> bool {
         matches!(&*self.status.phase, "Succeeded" | "Failed")
+    }
+
+    pub fn has_network_status(&self) -> bool {
+        !self.metadata.annotations.network_status.is_empty()
     }
 
     /// Each once, with the `NAMESPACE/NAME` of its attachment unless it is of the primary network.

@@ -13,6 +13,7 @@ use crate::allocate::{
 };
 use crate::config::{Grant, InvokedAs, Layout, no_ranges};
 use crate::evidence::{Obstacle, OwnRecord};
+use crate::kube::Api;
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope, StoreError};
 use crate::supply::kubernetes::StickyRequest;
@@ -54,6 +55,10 @@ pub fn add(network: &Network, request: &Request) -> Result<Vec<Grant>> {
         log.warn(format_args!(
             "an unused address is left for `block-ipam gc`: {error}"
         ));
+    }
+    // Asked before the Event is written, which is no record of ours.
+    if network.api().is_some_and(Api::may_have_written) {
+        log.note_record();
     }
     if let Err(Error::Refused(full @ Refusal::Full { remedy, .. })) = &result
         && let Err(error) = add.session.report_exhaustion(&format!("{full}; {remedy}"))

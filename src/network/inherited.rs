@@ -3,19 +3,26 @@
 use super::error::Result;
 use crate::allocate::{Attachment, Lease, NetnsRef};
 use crate::store::{Freed, Mode, Scope};
-use crate::supply::{self, ClusterSession, Network, PATIENTLY};
+use crate::supply::{self, BRIEFLY, ClusterSession, Network, PATIENTLY};
 
 /// Before a DEL that finds no record: `adopt` may have claimed the attachment's address for this
-/// node since its last refresh. If that cannot be learnt now, `gc` frees it.
+/// node since its last refresh. Most such DELs follow a failed ADD or repeat another, so if that
+/// cannot be learnt at once, `gc` frees it.
 pub fn take_up(network: &Network, by: &Attachment) {
-    let tx = network.state.begin(Scope::Attachment(by), Mode::DryRun);
-    if tx.is_ok_and(|tx| tx.own().is_empty())
-        && let Err(error) = ClusterSession::new(network, None).refresh_now(PATIENTLY)
-    {
-        let warning = format_args!(
+    let state = &network.state;
+    let tx = state.begin(Scope::Attachment(by), Mode::DryRun);
+    if !tx.is_ok_and(|tx| tx.own().is_empty()) {
+        return;
+    }
+    let is_first_call = state.store.has_state().is_ok_and(|has_state| !has_state);
+    if let Err(error) = ClusterSession::new(network, None).refresh_now(BRIEFLY) {
+        state.log.warn(format_args!(
             "any address that whereabouts gave {by} is left for `block-ipam gc`: {error}"
-        );
-        network.state.log.warn(warning);
+        ));
+        // No ADD has come before it, so `gc` would not know of the network.
+        if is_first_call {
+            state.log.note_record();
+        }
     }
 }
 

@@ -88,8 +88,8 @@ impl Records<'_> {
         Ok(())
     }
 
-    /// Gives `address` to the attachment that another plugin gave it to, unless it has had a
-    /// holder of ours. Its netns need not show the address, as with DPDK or a VM.
+    /// Gives `address` to the attachment that another plugin gave it to, unless its DEL has
+    /// come, or the address has a holder of ours. Its netns need not show the address, as with DPDK or a VM.
     pub fn inherit(
         &mut self,
         network: &ResolvedNetwork,
@@ -98,11 +98,14 @@ impl Records<'_> {
         pod: &Pod,
     ) -> Result<()> {
         let (now, entry) = (self.tx.now(), self.tx.entry(address)?);
-        let is_nameless = |entry: &Entry| match &entry.record {
-            Record::Released { .. } => false,
-            record => record.attachment().is_none() || record.attachment() == Some(attachment),
+        let may_inherit = |entry: &Entry| match &entry.record {
+            Record::Released { by, .. } => by.as_ref() != Some(attachment),
+            record => {
+                let holder = record.lease(self.tx.boots()).and(record.attachment());
+                holder.is_none_or(|holder| holder == attachment)
+            }
         };
-        let Some(entry) = entry.filter(is_nameless) else {
+        let Some(entry) = entry.filter(may_inherit) else {
             return Ok(());
         };
         let (found, pool) = (

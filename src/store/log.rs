@@ -1,4 +1,4 @@
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -18,6 +18,7 @@ pub struct Log {
     counted: RefCell<Vec<Counter>>,
     lines: RefCell<String>,
     warnings: RefCell<String>,
+    has_left_record: Cell<bool>,
 }
 
 impl Log {
@@ -28,6 +29,7 @@ impl Log {
             counted: RefCell::default(),
             lines: RefCell::default(),
             warnings: RefCell::default(),
+            has_left_record: Cell::new(false),
         }
     }
 
@@ -46,6 +48,16 @@ impl Log {
 
     pub fn remember(&self, event: LeaseEvent) {
         self.history.borrow_mut().push(event);
+    }
+
+    /// The call has made, or may have made, a block, a claim or a request: something that the
+    /// commands will have to look after.
+    pub fn note_record(&self) {
+        self.has_left_record.set(true);
+    }
+
+    pub fn has_left_record(&self) -> bool {
+        self.has_left_record.get()
     }
 
     pub fn count(&self, counter: Counter) {

@@ -92,6 +92,9 @@ pub struct ClusterCache {
     #[serde(default)]
     pub admissions: Vec<Admission>,
     pub claims: Vec<Claim>,
+    /// The UIDs of the claims that give no new lease, since another plugin has allocated in them.
+    #[serde(default)]
+    pub contested: Vec<String>,
     /// Pools in which the ledger had no block for us, and why.
     pub full: Vec<(IpNet, Moment, String)>,
     #[serde(default)]
@@ -134,6 +137,7 @@ impl ClusterCache {
             offer: None,
             admissions: Vec::new(),
             claims: Vec::new(),
+            contested: Vec::new(),
             full: Vec::new(),
             requests: Vec::new(),
             from_pod_cidr: FromPodCidr::default(),
@@ -145,8 +149,14 @@ impl ClusterCache {
             at.is_within(LEFT_ALONE_FOR, now)
                 .then(|| (*pool, why.clone()))
         };
+        let mut claims = self.claims.clone();
+        for claim in &mut claims {
+            if self.contested.contains(&claim.reference.uid) {
+                (claim.leasable, claim.per_lease) = Default::default();
+            }
+        }
         ClusterView {
-            claims: self.claims.clone(),
+            claims,
             exhausted: self.full.iter().filter_map(recent).collect(),
             allocated: AddressSet::default(),
             pinned: self.from_pod_cidr.pinned.clone(),

@@ -146,6 +146,11 @@ pub trait Ledger {
     /// This node's claims. It has files for `blocks`.
     fn own_claims(&self, blocks: &[Block], files: Files) -> LedgerResult<Vec<OwnClaim>>;
 
+    /// The UIDs of those of its claims in which another plugin has given out addresses.
+    fn contested(&self, _listed: &[OwnClaim]) -> LedgerResult<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// More addresses for this node. A new claim records its `origin`.
     fn claim(
         &self,

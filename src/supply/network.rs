@@ -137,6 +137,7 @@ impl<'a> Network<'a> {
         }
         let listed = ledger.own_claims(blocks, files)?;
         cache.claims = usable_claims(&listed, blocks);
+        cache.contested = ledger.contested(&listed)?;
         Ok((cache, listed))
     }
 }

@@ -48,6 +48,31 @@ fn a_refresh_puts_back_a_leases_mark_the_pin_and_the_affinity() {
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
+fn marks_that_are_written_again_keep_the_fields_of_a_later_release() {
+    let site = Site::with_block(BLOCK);
+    let node = site.node("n1");
+    node.add("a").ok();
+    let mut attributes = site.block(BLOCK)["attributes"].take();
+    for (number, mark) in attributes.as_array_mut().unwrap().iter_mut().enumerate() {
+        mark["secondary"]["later"] = json!(number.to_string());
+    }
+    site.put(
+        "IPAMBlock",
+        "10-62-0-0-29",
+        json!({"attributes": attributes}),
+    );
+    let [pin, mark] = [1, 2].map(|offset| site.holder(BLOCK, offset)["secondary"].take());
+
+    node.ask("b", "10.62.0.3").ok();
+    for (offset, before) in [(1, pin), (2, mark)] {
+        let after = site.holder(BLOCK, offset)["secondary"].take();
+        assert_ne!(after["version"], before["version"]);
+        assert_eq!(after["later"], before["later"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
 fn a_requested_address_is_allocated_again_at_once() {
     let site = Site::with_block(BLOCK);
     let node = site.node("n1");

@@ -55,8 +55,11 @@ fn a_missing_definition_or_right_names_the_command_and_use_pod_cidr_needs_neithe
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn a_node_may_touch_only_its_own_claims() {
-    let cluster = shared();
-    let space = Space::new(&cluster, "policy");
+    assert_a_node_touches_only_its_own_claims(&shared());
+}
+
+pub fn assert_a_node_touches_only_its_own_claims(cluster: &Cluster) {
+    let space = Space::new(cluster, "policy");
     cluster.node_user("policy-a");
     let status =
         |method, path: &str, body: &Value| cluster.request_as("policy-a", method, path, body).0;
@@ -98,10 +101,31 @@ fn a_node_may_touch_only_its_own_claims() {
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn a_claim_that_could_hide_from_the_look_for_overlap_is_refused() {
-    let cluster = shared();
+    assert_schemas_hold(&shared());
+}
+
+pub fn assert_schemas_hold(cluster: &Cluster) {
+    for (cidr, expected) in [
+        ("10.50.0.0/16", 201),
+        ("FD50:0::/64", 201),
+        ("10.50.0.1/16", 422),
+        ("fd50::1/64", 422),
+        ("nonsense", 422),
+    ] {
+        let pool = json!({
+            "apiVersion": "block-ipam.io/v1", "kind": "AddressPool",
+            "metadata": {"name": "schema"}, "spec": {"network": "net", "cidr": cidr},
+        });
+        let pools = "/apis/block-ipam.io/v1/addresspools?dryRun=All";
+        let (status, answer) = cluster.request_as("admin", "POST", pools, &pool);
+        assert_eq!(status, expected, "{cidr}: {answer}");
+    }
     for (cidr, region, expected) in [
         ("10.50.0.0/26", "10.50.0.0/20", 201),
+        ("10.50.15.255/32", "10.50.0.0/20", 201),
+        ("10.50.0.0/20", "10.50.0.0/20", 201),
         ("fd50::40/122", "fd50::/116", 201),
+        ("fd50::40/122", "10.50.0.0/20", 422),
         ("10.50.0.0/26", "10.50.16.0/20", 422),
         ("10.50.0.0/26", "10.50.0.0/21", 422),
         ("10.50.0.0/26", "10.50.0.1/20", 422),

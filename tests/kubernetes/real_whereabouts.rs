@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, eventually, text};
 use crate::rig::{CLAIMS, Space, alone, answer, install_manifests};
 use crate::support::{EXE, Reply};
+use crate::take_over::lift_the_policies;
 use crate::whereabouts::{CASES, addresses_of, configure, exhaust};
 use crate::with_nodes::{PODS, TOOL, assert_pings, stop};
-use crate::workloads::define_attachments;
+use crate::workloads::{Pod, define_attachments};
 
 fn theirs(name: &str) -> PathBuf {
     PathBuf::from(env::var_os("WHEREABOUTS").unwrap()).join(name)
@@ -82,6 +83,66 @@ fn real_whereabouts_gives_the_same_results_for_the_same_configurations() {
         let replies = exhaust(|pod| answer(ours.call("ADD", pod).args(&args(pod))));
         assert_eq!(addresses_of(&replies), expected, "{keys}");
         assert_eq!(shape(&replies[0]), shape(&expected_replies[0]), "{keys}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, kube-apiserver and WHEREABOUTS"]
+fn real_whereabouts_gives_nothing_after_adopt_and_what_it_gives_after_going_back_is_kept() {
+    let _quiet = alone();
+    let cluster = Cluster::up(0, &[]);
+    let kubeconfig = install_whereabouts(&cluster);
+    install_manifests(&cluster);
+    let (space, admin) = (Space::new(&cluster, "back"), cluster.admin_kubeconfig());
+    space.make_namespace();
+    let [mut ours, mut real] = ["a", "b"].map(|name| space.node(name, json!({})));
+    real.network.config["ipam"]["kubeconfig"] = json!(kubeconfig);
+    for (index, keys) in [
+        r#""range": "10.7.0.0/30""#,
+        r#""range": "10.7.1.0/30", "network_name": "blue", "enable_overlapping_ranges": false"#,
+        r#""range": "fd07:0:0:1::1-fd07:0:0:1::2/48""#,
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        for node in [&mut ours, &mut real] {
+            configure(node, &format!("net{index}"), keys);
+        }
+        let by_whereabouts =
+            |verb, pod: &Pod| pod.call(&real, verb).exe(theirs("whereabouts")).run();
+        let start = || {
+            let pod = space.pod(&format!("pod{index}"), &real.name, None);
+            let status = json!({"status": {"podIPs": [{"ip": "10.244.0.2"}]}});
+            cluster.request("PATCH", &format!("{}/status", pod.path()), &status);
+            pod
+        };
+        let adopt = || _ = ours.cli(&["adopt", "--kubeconfig", text(&admin)]).ok();
+
+        let first = start();
+        let address = by_whereabouts("ADD", &first).ip();
+        adopt();
+        let other = space.pod(&format!("other{index}"), &real.name, None);
+        for pod in [&other, &start()] {
+            let denied = by_whereabouts("ADD", pod);
+            assert!(
+                denied.message().contains("block-ipam has taken over"),
+                "{keys}: {denied:#?}"
+            );
+        }
+        // In a range wider than a /64, whereabouts misreads its own record of a pod that comes back.
+        if !keys.contains("/48") {
+            real.cli_as_admin(&["gc"]).ok();
+            lift_the_policies(&cluster);
+            let second = start();
+            let served = || Some(by_whereabouts("ADD", &second)).filter(Reply::success);
+            assert_eq!(eventually("whereabouts serves again", served).ip(), address);
+            adopt();
+        }
+        let given = exhaust(|pod| ours.add(pod));
+        assert!(
+            given.len() == 1 && given[0].ip() != address,
+            "{keys}: {given:#?}"
+        );
     }
 }
 

@@ -39,6 +39,10 @@ pub fn alone() -> impl Deref<Target = Cluster> {
 /// Returns once the definition, the rights and the policy are all in force.
 pub fn install_manifests(cluster: &Cluster) {
     cluster.apply(&run(Command::new(EXE).arg("manifests")));
+    await_manifests(cluster);
+}
+
+pub fn await_manifests(cluster: &Cluster) {
     cluster.node_user("probe");
     let foreign = claim_object("probe", "other", "10.50.0.0/26");
     eventually("the policy is in force", || {
@@ -285,7 +289,17 @@ impl Node<'_> {
         self.command_with(args, text(&self.network.config_file()))
     }
 
-    fn command_with(&self, args: &[&str], config: &str) -> Command {
+    /// A command that has only the node's state to find the network by.
+    pub fn command_by_state(&self, args: &[&str]) -> Command {
+        let mut command = self.program(EXE);
+        command
+            .args(args)
+            .arg("--data-dir")
+            .arg(self.network.data_dir());
+        command
+    }
+
+    pub fn command_with(&self, args: &[&str], config: &str) -> Command {
         let mut command = self.program(EXE);
         command.args(args).args(["--config", config]);
         command

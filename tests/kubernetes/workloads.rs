@@ -30,7 +30,9 @@ impl Pod {
             name,
             uid,
         } = self;
-        let args = format!("K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={uid}");
+        let args = format!(
+            "IgnoreUnknown=1;K8S_POD_NAMESPACE={namespace};K8S_POD_NAME={name};K8S_POD_UID={uid}"
+        );
         node.network.call(verb, uid).args(&args)
     }
 
@@ -38,8 +40,12 @@ impl Pod {
         answer(self.call(node, "ADD"))
     }
 
+    /// On a loaded machine, a DEL that has no record may give up on the API. It is then repeated.
     pub fn del(&self, node: &Node) {
-        self.call(node, "DEL").run().ok();
+        eventually("a DEL has had its answer", || {
+            let warnings = self.call(node, "DEL").run().ok().stderr.clone();
+            (!warnings.contains("that whereabouts gave")).then_some(())
+        });
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{Configs, Loaded, attachments};
+use super::{Configs, Loaded, attachments, in_attachment};
 use crate::cli::Result;
 use crate::cli::output::warn;
 use crate::cni::Version;
@@ -100,8 +100,13 @@ fn sections_in_manifests(file: &Path, text: &[u8]) -> Result<Sections> {
         let (name, config) = (attachment.name(), attachment.spec.config.as_bytes());
         let found = sections_in(file, config, Some(name), true);
         for (network, section) in found.unwrap_or_else(|error| vec![(name.into(), Err(error))]) {
-            let explained = |error| format!("NetworkAttachmentDefinition {name}: {error}").into();
-            all.push((network, section.map_err(explained)));
+            let mut section =
+                section.map_err(|error| in_attachment(&attachment.full_name(), error));
+            if let Ok(loaded) = &mut section {
+                loaded.attachment = Some(attachment.full_name());
+                loaded.config.distrust();
+            }
+            all.push((network, section));
         }
     }
     Ok(all)

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 pub use credentials::{Credentials, Subject, is_kubectl_plugin};
 pub use files::{contents, files_in};
 
-use super::Result;
 use super::output::{complain, warn};
+use super::{Error, Result};
 use crate::cni::Version;
 use crate::config::{Access, Config, ConfigError, DEFAULT_DATA_DIR, Field, Locator};
 use crate::evidence::Caller;
@@ -45,6 +45,8 @@ pub struct Configs {
 pub struct Loaded {
     pub file: PathBuf,
     pub config: Config,
+    /// The `NAMESPACE/NAME` of the NetworkAttachmentDefinition that it is in, if any.
+    pub attachment: Option<String>,
     /// Whether `file` is the copy that ADD keeps with the state.
     pub is_saved: bool,
     /// Used in place of the network's own kubeconfig.
@@ -113,7 +115,11 @@ impl Gathered<Loaded> {
     pub fn try_map<T>(&self, mut work: impl FnMut(&Loaded) -> Result<T>) -> Gathered<T> {
         let mut done = Gathered::none(self.failures);
         for loaded in &self.items {
-            done.keep(&loaded.file, work(loaded));
+            let explained = |error| match &loaded.attachment {
+                Some(name) => in_attachment(name, error),
+                None => error,
+            };
+            done.keep(&loaded.file, work(loaded).map_err(explained));
         }
         done
     }
@@ -138,12 +144,24 @@ impl Gathered<Loaded> {
     }
 }
 
+fn in_attachment(name: &str, error: Error) -> Error {
+    format!("NetworkAttachmentDefinition {name}: {error}").into()
+}
+
 impl Loaded {
+    /// The name that tells it from others of its network's name, if it has one.
+    pub fn definition(&self) -> &str {
+        self.attachment
+            .as_deref()
+            .unwrap_or(&self.config.locator.name)
+    }
+
     fn read(file: &Path, root: &Field, at: Locator) -> std::result::Result<Loaded, ConfigError> {
         let config = Config::read(root, at, host::read_text_if_there)?;
         Ok(Loaded {
             file: file.to_owned(),
             cni_version: Version::of_add(root, &config).map_err(|error| error.to_string()),
+            attachment: None,
             is_saved: false,
             access: None,
             config,
@@ -189,11 +207,23 @@ impl Configs {
 
     /// As for runtimes, the first section of a name counts. Saved ones come after those in files.
     pub fn networks_if_any(&self) -> Gathered<Loaded> {
+        self.gather(|_| false)
+    }
+
+    /// Like [`Configs::networks`], but with all of those that Multus may know by one name.
+    pub fn definitions(&self) -> Gathered<Loaded> {
+        let is_for_multus = |section: &Loaded| {
+            section.attachment.is_some() || section.config.whereabouts().is_some()
+        };
+        self.not_empty(self.gather(is_for_multus))
+    }
+
+    fn gather(&self, may_share_name: impl Fn(&Loaded) -> bool) -> Gathered<Loaded> {
         let sections = self.in_files();
         let mut networks = Gathered::<Loaded>::none(sections.failures);
         for section in sections.items {
             let name = &section.config.locator.name;
-            match networks.called(name) {
+            match networks.called(name).filter(|_| !may_share_name(&section)) {
                 Some(first) => warn(format_args!(
                     "{:?} configures network {name:?} again; the first, in {:?}, is used",
                     section.file, first.file

@@ -23,6 +23,7 @@ pub fn load(data_dir: &Path, name: &str) -> Result<Loaded> {
     let locator = Locator::found(data_dir, name, Locator::read(&root).ok());
     let mut loaded = Loaded::read(&file, &root, locator)?;
     loaded.is_saved = true;
+    loaded.config.distrust();
     loaded.config.is_known = is_known;
     Ok(loaded)
 }

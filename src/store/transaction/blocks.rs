@@ -20,6 +20,7 @@ impl Transaction<'_> {
         self.void_index()?;
         if !self.is_dry_run() {
             self.store.create(id, &header, &records)?;
+            self.log.note_record();
         }
         self.forget(id);
         let mut contents = Contents {

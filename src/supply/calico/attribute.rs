@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::records::text;
+use super::records::{set, text};
 use crate::allocate::{Attachment, Pod};
 use crate::host::{time_since, timestamp};
 
@@ -47,17 +47,20 @@ pub struct Attribute(pub Value);
 impl Attribute {
     /// Calico's controller would judge a mark with a pod or a type, and Felix complains of one
     /// without a node.
-    pub fn mark(owner: &Owner, version: u64, is_pin: bool) -> Attribute {
-        let pin = is_pin.then(|| format!("{US}.{}", owner.node));
+    pub fn mark(owner: &Owner) -> Attribute {
         Attribute(json!({
-            "handle_id": pin.as_deref().unwrap_or(WINDOWS_HANDLE),
-            "secondary": {
-                MARK_KEY: US,
-                "node": owner.node,
-                "network": owner.network,
-                "version": version.to_string(),
-            },
+            "secondary": { MARK_KEY: US, "node": owner.node, "network": owner.network },
         }))
+    }
+
+    /// The same mark, written afresh by its node. Fields that this release does not know stay.
+    pub fn renewed(mut self, owner: &Owner, version: u64, is_pin: bool) -> Attribute {
+        let pin = is_pin.then(|| format!("{US}.{}", owner.node));
+        let handle = pin.as_deref().unwrap_or(WINDOWS_HANDLE);
+        set(&mut self.0, &["handle_id"], handle.into());
+        self.put("version", Some(version.to_string()));
+        self.note_node_gone(false);
+        self
     }
 
     pub fn allocation(owner: &Owner, attachment: &Attachment, pod: &Pod) -> Attribute {

@@ -215,14 +215,17 @@ impl IpamBlock {
     pub fn set_marks(&mut self, owner: &Owner, marks: &AddressSet, busy: &AddressSet) {
         let (present, busy) = (self.pin(owner), marks.intersect(busy));
         let pin_in = |set: &AddressSet| present.filter(|it| set.contains(*it)).or(set.first());
+        let version = self.sequence();
+        let [ordinary, pinned] = [false, true].map(|is_pin| {
+            let own = (self.holders()).filter(|(_, it)| it.is_mark() && it.belongs_to(owner));
+            let nearest = own.min_by_key(|(_, mark)| mark.is_pin() != is_pin);
+            let mark = nearest.map_or_else(|| Attribute::mark(owner), |(_, mark)| mark.clone());
+            mark.renewed(owner, version, is_pin)
+        });
         self.assign(&self.marked(owner), None);
         if let Some(pin) = pin_in(&busy).or(pin_in(marks)) {
-            let version = self.sequence();
-            self.assign(marks, Some(Attribute::mark(owner, version, false)));
-            self.assign(
-                &AddressSet::of(pin),
-                Some(Attribute::mark(owner, version, true)),
-            );
+            self.assign(marks, Some(ordinary));
+            self.assign(&AddressSet::of(pin), Some(pinned));
         }
     }
 

@@ -13,7 +13,7 @@ use super::Result;
 use super::mirror::Resource;
 use crate::address::{Address, AddressSet, Family, Span};
 use crate::allocate::{ClaimRef, Origin};
-use crate::kube::{Api, ApiError, List, Meta, selector_value};
+use crate::kube::{Api, ApiError, List, Meta, OtherFields, selector_value};
 
 pub(super) const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
 /// Labels a claim that stems from a podCIDR. The first release keeps labels that it does not know.
@@ -30,6 +30,8 @@ pub struct BlockClaim {
     pub spec: Spec,
     #[serde(default)]
     pub status: Status,
+    #[serde(flatten)]
+    other: OtherFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +47,8 @@ pub struct Spec {
     /// At most one of each family.
     pub addresses: Vec<Address>,
     pub confirmations: i32,
+    #[serde(flatten)]
+    pub other: OtherFields,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,6 +59,8 @@ pub struct Status {
     /// How many leases its node last said that it has. No address is leased on this word.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used: Option<u32>,
+    #[serde(flatten)]
+    other: OtherFields,
 }
 
 impl Resource for BlockClaim {
@@ -98,6 +104,7 @@ impl BlockClaim {
             },
             spec,
             status: Status::default(),
+            other: OtherFields::new(),
         };
         claim.set_origin(origin);
         claim

@@ -38,7 +38,7 @@ pub use pools::{PoolResource, pools_of};
 pub use requests::AddressRequest;
 pub(super) use source::Source;
 pub use sticky::{Hold, StickyRequest};
-pub use whereabouts::{TakenOver, take_over};
+pub use whereabouts::{Definition, TakeOver, TakenOver, take_over};
 pub use workloads::workload_of;
 
 use super::{Applicant, Collected, Files, Holding, Ledger, LedgerResult, Listed, Outcome};
@@ -149,8 +149,7 @@ impl<'a> Kubernetes<'a> {
             region: region(block.network()),
             node: self.node.to_owned(),
             machine_id: self.machine_id.clone(),
-            addresses: Vec::new(),
-            confirmations: 0,
+            ..Spec::default()
         }
     }
 
@@ -230,6 +229,10 @@ impl Ledger for Kubernetes<'_> {
 
     fn own_claims(&self, blocks: &[Block], files: Files) -> LedgerResult<Vec<OwnClaim>> {
         Ok(self.read_own(blocks, files)?)
+    }
+
+    fn contested(&self, listed: &[OwnClaim]) -> LedgerResult<Vec<String>> {
+        Ok(self.contested_by_whereabouts(listed)?)
     }
 
     fn claim(

@@ -13,7 +13,7 @@ use super::mirror::Resource;
 use super::{Kubernetes, Result};
 use crate::address::Span;
 use crate::host;
-use crate::kube::{Api, ApiError, Meta};
+use crate::kube::{Api, ApiError, Meta, OtherFields};
 
 const REQUESTS: &str = "/apis/block-ipam.io/v1/addressrequests";
 
@@ -24,6 +24,8 @@ pub struct AddressRequest {
     kind: String,
     pub metadata: Meta,
     spec: Spec,
+    #[serde(flatten)]
+    other: OtherFields,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -35,6 +37,8 @@ struct Spec {
     /// One address, or `first-last` if any of those will do.
     range: String,
     expires: String,
+    #[serde(flatten)]
+    other: OtherFields,
 }
 
 impl Resource for AddressRequest {
@@ -58,7 +62,7 @@ impl AddressRequest {
 impl Kubernetes<'_> {
     /// Makes or renews this node's request for `range`.
     pub fn request(&self, range: Span) -> Result<()> {
-        let mut request = AddressRequest {
+        let request = AddressRequest {
             api_version: "block-ipam.io/v1".into(),
             kind: "AddressRequest".into(),
             metadata: Meta {
@@ -71,15 +75,16 @@ impl Kubernetes<'_> {
                 address_space: self.address_space.to_owned(),
                 range: range.to_string(),
                 expires: host::timestamp_in(AddressRequest::LIFETIME),
+                other: OtherFields::new(),
             },
+            other: OtherFields::new(),
         };
-        let mut write = || match self.api.create::<IgnoredAny>(REQUESTS, &request) {
+        let write = || match self.api.create::<IgnoredAny>(REQUESTS, &request) {
             Err(error) if error.is(409) => {
-                let old = self
-                    .api
-                    .get::<AddressRequest>(REQUESTS, &request.metadata.name)?;
-                request.metadata = old.ok_or(error)?.metadata;
-                self.api.replace(REQUESTS, &request.metadata.name, &request)
+                let name = &request.metadata.name;
+                let mut old: AddressRequest = self.api.get(REQUESTS, name)?.ok_or(error)?;
+                old.spec.expires.clone_from(&request.spec.expires);
+                self.api.replace(REQUESTS, name, &old)
             }
             created => created,
         };

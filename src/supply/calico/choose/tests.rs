@@ -26,7 +26,7 @@ fn block(word: &str) -> IpamBlock {
     };
     for (address, letter) in Span::from(block.cidr).addresses().zip(picture.chars()) {
         let attribute = match letter {
-            'm' => Attribute::mark(&owner(node), 1, false),
+            'm' => Attribute::mark(&owner(node)).renewed(&owner(node), 1, false),
             'a' => Attribute::allocation(&owner("n1"), &attachment, &Pod::default()),
             'c' => Attribute(json!({"handle_id": "theirs"})),
             _ => continue,
