@@ -31,6 +31,7 @@ mod address;
 mod agent;
 mod allocate;
 mod cli;
+mod cluster;
 mod cni;
 mod config;
 mod evidence;
@@ -40,11 +41,11 @@ mod host;
 mod inspect;
 mod install;
 mod kube;
-mod network;
+mod node;
 mod recovery;
 mod routes;
+mod source;
 mod store;
-mod supply;
 
 /// Acts as the plugin if `CNI_COMMAND` is set and there are no arguments, else as the operator's
 /// tool. Returns the exit status.

@@ -68,6 +68,7 @@ pub struct Address(u128);
 
 impl Address {
     pub const LOWEST: Address = Address(0);
+    const HIGHEST: Address = Address(u128::MAX);
 
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from_bits(self.0).to_canonical()

@@ -13,6 +13,13 @@ impl AddressSet {
         AddressSet::from_iter([span])
     }
 
+    pub fn all() -> AddressSet {
+        AddressSet::of(Span {
+            first: Address::LOWEST,
+            last: Address::HIGHEST,
+        })
+    }
+
     pub fn spans(&self) -> impl Iterator<Item = Span> + Clone {
         self.0.iter().copied()
     }

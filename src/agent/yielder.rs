@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::Access;
 use crate::routes::{Event, Watched};
-use crate::supply::kubernetes::{AddressRequest, BlockClaim, Mirror};
-use crate::supply::{ClusterSession, PATIENTLY};
+use crate::source::kubernetes::{AddressRequest, BlockClaim, Mirror};
 
 /// While a request stays open, a DEL may make an address idle, and no event tells of that.
 const ANSWER_AGAIN_AFTER: Duration = Duration::from_secs(2);
@@ -53,12 +52,12 @@ impl Yielder {
             self.published = Instant::now();
         }
         for watched in networks.iter().filter(|_| answers || publishes) {
-            let done = watched.open(|network| {
+            let done = watched.open(|source| {
                 if answers {
-                    ClusterSession::new(network, None).answer(&open, &claims, PATIENTLY)?;
+                    source.answer_requests(&open, &claims)?;
                 }
                 if publishes {
-                    ClusterSession::new(network, None).publish_use(&claims, PATIENTLY)?;
+                    source.publish_use(&claims)?;
                 }
                 Ok(())
             });

@@ -83,11 +83,11 @@ pub enum Example {
 }
 
 impl Example {
-    pub fn network(self) -> ResolvedNetwork<'static> {
+    pub fn view(self) -> View<'static> {
         self.over("10.0.0.0/27")
     }
 
-    pub fn over(self, pool: &str) -> ResolvedNetwork<'static> {
+    pub fn over(self, pool: &str) -> View<'static> {
         let rules = Rules {
             block_size_v4: Some(30),
             edges: Edges::Ordinary,
@@ -95,45 +95,23 @@ impl Example {
             ..Rules::default()
         };
         let pools = [(pool.parse().unwrap(), PoolOptions::default())];
-        ResolvedNetwork {
+        let mut layout = Layout::of_pools(&pools, &rules).unwrap();
+        if self != Example::Cluster {
+            layout = layout.in_whole_blocks();
+        }
+        let mut view = View {
             node: "node",
-            supply: Box::leak(Box::new(self)),
-            layout: Layout::of_pools(&pools, &rules).unwrap().into(),
-            cluster: ClusterView::default(),
-            max_blocks: None,
+            header_name: "example",
+            layout: layout.into(),
             reuse_delay: Duration::from_secs(300),
-            persistent: false,
-        }
-    }
-}
-
-impl Supply for Example {
-    fn header_name(&self) -> &str {
-        "example"
-    }
-
-    fn policy(&self) -> Policy {
-        Policy {
-            owns_pools: *self == Example::Range,
-            claims_in_cluster: *self == Example::Cluster,
-            shrinks_claims: *self == Example::Cluster,
-            shares_blocks: *self == Example::Shared,
-            ..Policy::default()
-        }
-    }
-
-    fn ownership<'c>(&self, block: &Block, _: &str, claims: &'c [Claim]) -> Ownership<'c> {
+            ..View::default()
+        };
         match self {
-            Example::Cluster => Ownership::among(claims, block),
-            _ => Ownership::ByFile,
+            Example::Range => view.own_ranges = AddressSet::all(),
+            Example::Pools => {}
+            Example::Cluster => view.claims = Claims::Granted(Vec::new()),
+            Example::Shared => view.shared_blocks = AddressSet::all(),
         }
-    }
-
-    fn grow(&self, request: BlockRequest, _: &[Block]) -> Grow {
-        match self {
-            _ if !request.may_add_block => Grow::Impossible,
-            Example::Cluster => Grow::Claim(Box::new(request)),
-            _ => request.lowest_block().map_or(Grow::Impossible, Grow::Open),
-        }
+        view
     }
 }

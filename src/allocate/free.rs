@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::block::{Block, BlockId, blocks_in};
 use super::carve::is_small;
 use super::lease::Moment;
-use super::resolved::{Ownership, ResolvedNetwork};
+use super::view::{Ownership, View};
 use crate::address::{Address, AddressSet, Family};
 use crate::config::Pool;
 
@@ -75,23 +75,18 @@ impl FreeAddresses<'_> {
     }
 
     /// Whether the empty `block` should go back, given those that are `going` already.
-    fn can_spare(
-        &self,
-        block: &Block,
-        network: &ResolvedNetwork,
-        going: &BTreeSet<&BlockId>,
-    ) -> bool {
+    fn can_spare(&self, block: &Block, view: &View, going: &BTreeSet<&BlockId>) -> bool {
         let cidr = block.id.cidr;
-        if network.cluster.pinned.overlaps(cidr) {
+        if view.pinned.overlaps(cidr) {
             return false;
         }
-        let pool = network.layout.pool_using(cidr);
+        let pool = view.layout.pool_using(cidr);
         let Some(pool) = pool.filter(|it| it.eligible.overlaps(cidr) && self.usable.overlaps(cidr))
         else {
             return true;
         };
         // No other node waits for it, and its file is the only memory of the reuse delay.
-        if network.policy().owns_pools
+        if view.own_ranges.overlaps(cidr)
             && !block.vacant().all(|(_, it)| self.is_past_reuse_delay(it))
         {
             return false;
@@ -99,12 +94,12 @@ impl FreeAddresses<'_> {
         if cidr.prefix_len() != pool.block_size {
             return true;
         }
-        if network.policy().shrinks_claims && !network.cluster.is_confined && self.is_tight(pool) {
+        if view.layout.shrinks_claims() && !view.is_confined && self.is_tight(pool) {
             return true;
         }
         let stays = |other: &&Block| other.id != block.id && !going.contains(&other.id);
         let mut staying = self.blocks.iter().filter(stays);
-        if network.policy().shares_blocks
+        if view.shared_blocks.overlaps(cidr)
             && (block.vacant()).all(|(_, since)| self.has_been_idle(since, SHARED_BLOCK_IDLE))
             && staying.any(|other| Family::of(other.id.cidr) == pool.family())
         {
@@ -120,25 +115,25 @@ impl FreeAddresses<'_> {
 /// The empty blocks that should go back: those that can give an ordinary pod no lease, those of
 /// another size than today's or in a tight pool, shared ones that have long been idle, and those
 /// whose pool has half a block free without them.
-pub fn spare_blocks(network: &ResolvedNetwork, blocks: &[Block], now: Moment) -> Vec<Block> {
+pub fn spare_blocks(view: &View, blocks: &[Block], now: Moment) -> Vec<Block> {
     // The blocks of another node name are judged as that node would judge them.
-    fn owner<'a>(network: &'a ResolvedNetwork, block: &'a Block) -> &'a str {
-        match network.ownership(block) {
+    fn owner<'a>(view: &'a View, block: &'a Block) -> &'a str {
+        match view.ownership(block) {
             Ownership::OtherNode => &block.id.node,
-            _ => network.node,
+            _ => view.node,
         }
     }
     let empty = || blocks.iter().rev().filter(|block| block.is_empty());
     let mut going = BTreeSet::new();
-    for node in BTreeSet::from_iter(empty().map(|block| owner(network, block))) {
+    for node in BTreeSet::from_iter(empty().map(|block| owner(view, block))) {
         let free = FreeAddresses {
             blocks,
-            usable: (network.usable(blocks, node)).minus(&network.cluster.last_resort),
+            usable: (view.usable(blocks, node)).minus(&view.last_resort),
             now,
-            reuse_delay: network.reuse_delay,
+            reuse_delay: view.reuse_delay,
         };
-        for block in empty().filter(|block| owner(network, block) == node) {
-            if free.can_spare(block, network, &going) {
+        for block in empty().filter(|block| owner(view, block) == node) {
+            if free.can_spare(block, view, &going) {
                 going.insert(&block.id);
             }
         }
@@ -149,6 +144,7 @@ pub fn spare_blocks(network: &ResolvedNetwork, blocks: &[Block], now: Moment) ->
 
 #[cfg(test)]
 mod tests {
+    use super::super::Claims;
     use super::super::examples::{Example, NOW, blocks, claim};
     use super::*;
 
@@ -169,7 +165,7 @@ mod tests {
             (Example::Shared, "0:#### 4:ro..", ""),
             (Example::Shared, "4:o...", ""),
         ] {
-            let found = spare_blocks(&example.network(), &blocks(files), NOW);
+            let found = spare_blocks(&example.view(), &blocks(files), NOW);
             let found = Vec::from_iter(found.iter().map(|block| block.id.cidr.to_string()));
             assert_eq!(found.join(" "), spare, "{example:?} {files}");
         }
@@ -182,18 +178,18 @@ mod tests {
             ("10.0.0.0/25", "0:....:claimed", 0),
             ("10.0.0.0/25", "0:....:claimed 4:#:claimed", 1),
         ] {
-            let (mut network, files) = (Example::Cluster.over(pool), blocks(files));
+            let (mut view, files) = (Example::Cluster.over(pool), blocks(files));
             let claims = files.iter().map(|block| claim(&block.id.cidr.to_string()));
-            network.cluster.claims = claims.collect();
-            assert_eq!(spare_blocks(&network, &files, NOW).len(), spare, "{pool}");
+            view.claims = Claims::Granted(claims.collect());
+            assert_eq!(spare_blocks(&view, &files, NOW).len(), spare, "{pool}");
         }
     }
 
     #[test]
     fn a_pinned_block_is_never_spare() {
-        let mut network = Example::Pools.network();
+        let mut view = Example::Pools.view();
         let files = blocks("0:..## 8:........");
-        network.cluster.pinned = AddressSet::of(files[1].id.cidr);
-        assert!(spare_blocks(&network, &files, NOW).is_empty());
+        view.pinned = AddressSet::of(files[1].id.cidr);
+        assert!(spare_blocks(&view, &files, NOW).is_empty());
     }
 }

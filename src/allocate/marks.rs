@@ -194,7 +194,7 @@ mod tests {
                 claim: claim("10.0.0.0/29"),
                 confirmed: true,
                 origin: Origin::Node,
-                heir: None,
+                inherited_by: None,
                 share: Some(share(picture)),
             };
             own.claim.per_lease = at(picture, "aA");

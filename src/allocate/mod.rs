@@ -15,11 +15,11 @@ mod next_step;
 mod reconcile;
 mod recover;
 mod refusal;
-mod resolved;
 #[cfg(test)]
 mod simulation;
 mod sticky;
 mod verdict;
+mod view;
 mod yielding;
 
 pub use block::{
@@ -40,7 +40,7 @@ pub use next_step::{Attempt, Step, Tried};
 pub use reconcile::{Action, History, Origin, OwnClaim, reconcile};
 pub use recover::{Roster, Unrecorded, placeholder};
 pub use refusal::Refusal;
-pub use resolved::{BlockRequest, ClusterView, Grow, Ownership, Policy, ResolvedNetwork, Supply};
 pub use sticky::{Binding, Move, Workload, WorkloadKind, next_move};
 pub use verdict::{Cause, User, Vantage, Verdict};
+pub use view::{BlockRequest, Claims, Ownership, PoolOrder, View};
 pub use yielding::{Yield, halves, next_yield, unmet};

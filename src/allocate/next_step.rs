@@ -1,33 +1,26 @@
 //! Decides, from the blocks as they are, the next step towards meeting an ADD's demands.
 
-use ipnet::IpNet;
-
 use super::block::{Block, BlockId, blocks_in, covered_by};
 use super::demand::Demand;
 use super::free::FreeAddresses;
 use super::lease::Moment;
 use super::refusal::{Refusal, unavailable};
-use super::resolved::{BlockRequest, Grow, Ownership, ResolvedNetwork};
-use crate::address::{Address, AddressSet, Family};
+use super::view::{BlockRequest, Ownership, PoolOrder, View};
+use crate::address::{Address, AddressSet, Family, Span};
 use crate::config::Pool;
 
 /// A range opens no further block while this many blocks' worth of addresses wait out the reuse
 /// delay. Otherwise short-lived pods would leave a trail of block files.
 const BLOCKS_WAITING: usize = 5;
 
-/// After any step but `Lease` and `Held`, the ADD chooses again.
 #[derive(Debug)]
 pub enum Step {
     /// One address for each demand.
     Lease(Vec<Address>),
-    /// Free the leases whose holders are gone.
+    /// Free the leases whose holders are gone, and choose again.
     Reclaim,
-    /// Make these blocks' files.
-    Open(Vec<IpNet>),
-    /// Drop this empty block, which is in the way.
-    Evict(BlockId),
-    /// Ask the cluster's ledger for a block.
-    Claim(Box<BlockRequest>),
+    /// The node needs more addresses: one request for each demand that its blocks cannot meet.
+    Short(Vec<BlockRequest>),
     /// Refuse, naming the holder of this requested address.
     Held(Address),
 }
@@ -38,15 +31,17 @@ pub struct Tried {
     pub reclaimed: bool,
     /// The ledger gave no answer, so only blocks already held can serve.
     pub ledger_silent: bool,
-    /// Requested addresses that the ledger has just granted.
-    pub granted: Vec<Address>,
+    /// Addresses that the source has answered a request for. It is not asked for one twice.
+    pub asked_for: Vec<Address>,
+    /// The ranges of the pools in which the source has no further block.
+    pub without_blocks: Vec<Span>,
     /// The host's own addresses, once one of them has been in the way.
     pub on_host: AddressSet,
 }
 
 /// One attempt to choose.
 pub struct Attempt<'a> {
-    network: &'a ResolvedNetwork<'a>,
+    view: &'a View<'a>,
     tried: &'a Tried,
     /// Addresses that the caller has held before, the latest first.
     previous: &'a [Address],
@@ -61,22 +56,22 @@ enum Choice {
 
 impl<'a> Attempt<'a> {
     pub fn new(
-        network: &'a ResolvedNetwork,
+        view: &'a View,
         blocks: &'a [Block],
         previous: &'a [Address],
         tried: &'a Tried,
         now: Moment,
     ) -> Attempt<'a> {
-        let usable = network.usable(blocks, network.node).minus(&tried.on_host);
+        let usable = view.usable(blocks, view.node).minus(&tried.on_host);
         Attempt {
             free: FreeAddresses {
                 blocks,
                 usable,
                 now,
-                reuse_delay: network.reuse_delay,
+                reuse_delay: view.reuse_delay,
             },
             covered: covered_by(blocks),
-            network,
+            view,
             tried,
             previous,
         }
@@ -85,19 +80,18 @@ impl<'a> Attempt<'a> {
     /// Every demand is looked at before any step is taken, so that an ADD that must fail in one
     /// family changes nothing in the other.
     pub fn next_step(&self, demands: &[Demand]) -> Result<Step, Refusal> {
-        let (mut addresses, mut to_open, mut other) = (Vec::new(), Vec::new(), None);
+        let (mut addresses, mut needs) = (Vec::new(), Vec::new());
         for demand in demands {
             match self.choose(demand)? {
                 Choice::Take(address) => addresses.push(address),
-                Choice::First(step @ (Step::Reclaim | Step::Held(_))) => return Ok(step),
-                Choice::First(Step::Open(blocks)) => to_open.extend(blocks),
-                Choice::First(step) => other = other.or(Some(step)),
+                Choice::First(Step::Short(requests)) => needs.extend(requests),
+                Choice::First(step) => return Ok(step),
             }
         }
-        if !to_open.is_empty() {
-            return Ok(Step::Open(to_open));
+        if !needs.is_empty() {
+            return Ok(Step::Short(needs));
         }
-        Ok(other.unwrap_or(Step::Lease(addresses)))
+        Ok(Step::Lease(addresses))
     }
 
     fn choose(&self, demand: &Demand) -> Result<Choice, Refusal> {
@@ -111,14 +105,15 @@ impl<'a> Attempt<'a> {
             return Ok(Choice::Take(*address));
         }
         let preferred = FreeAddresses {
-            usable: self.free.usable.minus(&self.network.cluster.last_resort),
+            usable: self.free.usable.minus(&self.view.last_resort),
             ..self.free
         };
-        let choice = if self.network.policy().pools_in_turn {
-            let mut pools = demand.pools.iter();
-            pools.find_map(|pool| self.among(&[pool], &preferred))
-        } else {
-            self.among(&demand.pools, &preferred)
+        let choice = match self.view.pool_order {
+            PoolOrder::InTurn => {
+                let mut pools = demand.pools.iter();
+                pools.find_map(|pool| self.among(&[pool], &preferred))
+            }
+            PoolOrder::Together => self.among(&demand.pools, &preferred),
         };
         choice
             .or_else(|| self.free.longest_idle(&demand.pools).map(Choice::Take))
@@ -135,16 +130,24 @@ impl<'a> Attempt<'a> {
         if !self.tried.reclaimed {
             return Some(Choice::First(Step::Reclaim));
         }
-        let may_ask = |pool: &&&Pool| !self.tried.ledger_silent && self.denial(pool).is_none();
-        let mut open = pools.iter().filter(may_ask);
-        open.find_map(|pool| self.grow(self.request(pool, pools, None)))
+        let pool = pools.iter().find(|pool| self.may_ask_for_more(pool))?;
+        Some(self.short(pool, pools, None))
+    }
+
+    fn may_ask_for_more(&self, pool: &Pool) -> bool {
+        // Even at the limit of blocks, a shared one that the node has may give more addresses.
+        let may_grow = self.may_add_block(pool) || self.view.shared_blocks.overlaps(pool.range);
+        may_grow
+            && !self.tried.ledger_silent
+            && !self.tried.without_blocks.contains(&pool.range)
+            && self.denial(pool).is_none()
     }
 
     /// An address past the reuse delay or, where a block costs nothing, the range's next block.
     fn without_haste(&self, pool: &Pool, free: &FreeAddresses) -> Option<Choice> {
         let found = free.past_reuse_delay(pool);
         let take = found.map(|(address, _)| Choice::Take(address));
-        if !self.network.policy().owns_pools {
+        if !self.view.own_ranges.overlaps(pool.range) {
             return take;
         }
         let Some(unopened) = pool.eligible.minus(&self.covered).first() else {
@@ -157,21 +160,15 @@ impl<'a> Attempt<'a> {
             Some(_) => false,
             None => free.in_pool(pool).nth(most_waiting - 1).is_none(),
         };
-        if opens {
-            self.grow(self.request(pool, &[pool], Some(unopened)))
+        if opens && !self.tried.asked_for.contains(&unopened) {
+            Some(self.short(pool, &[pool], Some(unopened)))
         } else {
             take
         }
     }
 
-    fn grow(&self, request: BlockRequest) -> Option<Choice> {
-        let step = match self.network.supply.grow(request, self.free.blocks) {
-            Grow::Open(cidr) => Step::Open(vec![cidr]),
-            Grow::Evict(id) => Step::Evict(id),
-            Grow::Claim(request) => Step::Claim(request),
-            Grow::Impossible => return None,
-        };
-        Some(Choice::First(step))
+    fn short(&self, pool: &Pool, choices: &[&Pool], containing: Option<Address>) -> Choice {
+        Choice::First(Step::Short(vec![self.request(pool, choices, containing)]))
     }
 
     fn requested(&self, address: Address, pool: &Pool) -> Result<Choice, Refusal> {
@@ -180,7 +177,7 @@ impl<'a> Attempt<'a> {
         }
         let block = blocks_in(self.free.blocks, address).next();
         if let Some(block) = block {
-            if self.network.ownership(block) == Ownership::OtherNode {
+            if self.view.ownership(block) == Ownership::OtherNode {
                 let BlockId { cidr, node } = &block.id;
                 let why = format!("it is in block {cidr} of node {node:?}");
                 return Err(unavailable(address, why));
@@ -192,13 +189,10 @@ impl<'a> Attempt<'a> {
                 return Ok(Choice::First(Step::Held(address)));
             }
         }
-        let policy = self.network.policy();
-        let may_ask = policy.claims_in_cluster && !self.tried.granted.contains(&address);
-        let request = || self.request(pool, &[pool], Some(address));
-        let ask = || Choice::First(Step::Claim(Box::new(request())));
+        let may_ask = !self.tried.asked_for.contains(&address);
         // Even if it is marked: it must be free for another node as soon as its lease ends.
-        if may_ask && policy.shares_blocks {
-            return Ok(ask());
+        if may_ask && self.view.shared_blocks.contains(address) {
+            return Ok(self.short(pool, &[pool], Some(address)));
         }
         if self.free.contains(address) {
             return Ok(Choice::Take(address));
@@ -207,13 +201,10 @@ impl<'a> Attempt<'a> {
             return Err(unavailable(address, self.at_limit()));
         }
         if may_ask {
-            return Ok(ask());
+            return Ok(self.short(pool, &[pool], Some(address)));
         }
-        let opened = self.grow(request());
-        opened.filter(|_| !policy.claims_in_cluster).ok_or_else(|| {
-            let why = "its block gives no new lease; run `block-ipam check`";
-            unavailable(address, why)
-        })
+        let why = "its block gives no new lease; run `block-ipam check`";
+        Err(unavailable(address, why))
     }
 
     pub fn request(
@@ -222,50 +213,40 @@ impl<'a> Attempt<'a> {
         choices: &[&Pool],
         containing: Option<Address>,
     ) -> BlockRequest {
-        let (mut in_use, mut others) = (AddressSet::default(), Vec::new());
-        // Only a ledger that deals in single addresses looks at these.
-        if self.network.policy().shares_blocks {
-            let held = self.free.blocks.iter().map(Block::held);
-            let known = self.tried.on_host.union(&self.network.cluster.allocated);
-            in_use = held.fold(known, |all, held| all.union(&held));
-            others.extend(choices.iter().copied().cloned());
-        }
+        let held = self.free.blocks.iter().map(Block::held);
+        let known = self.tried.on_host.union(&self.view.allocated);
         BlockRequest {
             pool: pool.clone(),
-            choices: others,
+            choices: choices.iter().copied().cloned().collect(),
             containing,
             local: self.covered.clone(),
-            on_request: self.network.layout.on_request(),
-            in_use,
+            on_request: self.view.layout.on_request(),
+            in_use: held.fold(known, |all, held| all.union(&held)),
             may_add_block: self.may_add_block(pool),
         }
     }
 
     fn may_add_block(&self, pool: &Pool) -> bool {
-        let Some(limit) = self.network.max_blocks else {
+        let Some(limit) = self.view.max_blocks else {
             return true;
         };
         let counts = |block: &&Block| {
             let cidr = block.id.cidr;
-            let has_allocations = match self.network.ownership(block) {
+            let has_allocations = match self.view.ownership(block) {
                 Ownership::ByClaim(claim) => !claim.per_lease.is_empty(),
                 _ => false,
             };
             Family::of(cidr) == pool.family()
                 && (self.free.usable.overlaps(cidr)
-                    || has_allocations && self.network.layout.pool_using(cidr).is_some())
+                    || has_allocations && self.view.layout.pool_using(cidr).is_some())
         };
         let own = self.free.blocks.iter().filter(counts);
-        if !self.network.policy().shrinks_claims {
+        if !self.view.layout.shrinks_claims() {
             return own.count() < limit as usize;
         }
         // A claim that has shrunk counts as its part of a block.
         let part = |block: &Block| {
-            let whole = self
-                .network
-                .layout
-                .pool_using(block.id.cidr)
-                .unwrap_or(pool);
+            let whole = self.view.layout.pool_using(block.id.cidr).unwrap_or(pool);
             (block.id.span().size() as f64 / whole.block_len() as f64).min(1.0)
         };
         own.map(part).sum::<f64>() < limit.into()
@@ -274,13 +255,13 @@ impl<'a> Attempt<'a> {
     fn at_limit(&self) -> String {
         format!(
             "node {:?} is at its limit of blocks (maxBlocksPerNode is {})",
-            self.network.node,
-            self.network.max_blocks.unwrap_or_default()
+            self.view.node,
+            self.view.max_blocks.unwrap_or_default()
         )
     }
 
     fn denial(&self, pool: &Pool) -> Option<&str> {
-        let mut exhausted = self.network.cluster.exhausted.iter();
+        let mut exhausted = self.view.exhausted.iter();
         let (_, why) = exhausted.find(|(cidr, _)| *cidr == pool.cidr)?;
         Some(why)
     }
@@ -297,12 +278,8 @@ impl<'a> Attempt<'a> {
         }
         let remedy = if limited {
             "raise the limit, or run fewer pods on this node"
-        } else if self.network.policy().owns_pools {
-            "widen the range or add one, or run fewer pods on this node"
-        } else if self.network.policy().shares_blocks {
-            "add an IPPool, or run `block-ipam gc` on other nodes, which frees some idle marks"
         } else {
-            "add a pool or widen one"
+            self.view.remedy
         };
         Refusal::Full {
             figures,
@@ -319,20 +296,18 @@ impl<'a> Attempt<'a> {
             .collect();
         let unheld = pool.eligible.minus(&held);
         let on_host = unheld.intersect(&self.tried.on_host);
-        let mut not_usable = unheld.intersect(&self.covered).minus(&self.free.usable);
-        if self.network.policy().shares_blocks {
-            // What the node does not hold in a shared block is not free, but someone else's.
-            not_usable = AddressSet::default();
-        }
-        let owns_pools = self.network.policy().owns_pools;
+        // What the node does not hold in a shared block is not free, but someone else's.
+        let free_in_blocks = (unheld.intersect(&self.covered)).minus(&self.view.shared_blocks);
+        let not_usable = free_in_blocks.minus(&self.free.usable);
         let (total, used) = (pool.eligible.size(), pool.eligible.size() - unheld.size());
         let usage = match used {
-            _ if !self.network.policy().claims_in_cluster => format!("{used} used of {total}"),
+            _ if self.view.files_are_claims() => format!("{used} used of {total}"),
             // This node's leases say nothing of how full the pool is.
             0 => format!("{total} for all nodes"),
             _ => format!("{total} for all nodes, {used} of them leased here"),
         };
-        let kind = if owns_pools { "range" } else { "pool" };
+        let is_own = self.view.own_ranges.overlaps(pool.range);
+        let kind = if is_own { "range" } else { "pool" };
         let mut text = format!("{kind} {pool}: {usage}, {} reserved", pool.reserved.size());
         for (count, what) in [
             (pool.excluded(), "excluded"),

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use super::block::{Block, Claim, blocks_in};
 use super::lease::{Attachment, Pod};
 use super::marks::Share;
-use super::resolved::{Ownership, ResolvedNetwork};
+use super::view::{Ownership, View};
 use crate::address::AddressSet;
 
 /// One of the node's claims as the ledger lists it.
@@ -18,7 +18,7 @@ pub struct OwnClaim {
     /// Present if others allocate in the block too.
     pub share: Option<Share>,
     /// Who has an inherited address, if that is known.
-    pub heir: Option<(Attachment, Pod)>,
+    pub inherited_by: Option<(Attachment, Pod)>,
 }
 
 /// How a claim came to be made.
@@ -38,7 +38,7 @@ pub enum Origin {
 
 impl Origin {
     /// Whether it was made for the node, which has not used it yet.
-    pub fn is_a_gift(self) -> bool {
+    pub fn is_made_by_adopt(self) -> bool {
         matches!(self, Origin::Offered | Origin::Inherited)
     }
 }
@@ -61,15 +61,15 @@ pub enum Action {
     Return(Claim),
 }
 
-/// `network` has the claims that are confirmed and have a file; `listed` has all of them.
+/// `view` has the claims that are confirmed and have a file; `listed` has all of them.
 pub fn reconcile(
-    network: &ResolvedNetwork,
+    view: &View,
     blocks: &[Block],
     listed: &[OwnClaim],
     history: &History,
 ) -> Vec<Action> {
     let is_settled = |block: &Block| {
-        let ownership = network.ownership(block);
+        let ownership = view.ownership(block);
         matches!(ownership, Ownership::ByClaim(_) | Ownership::Returning)
     };
     let mut actions = Vec::new();
@@ -112,8 +112,8 @@ pub fn reconcile(
         handled = handled.union(&AddressSet::of(cidr));
     }
     for block in blocks.iter().filter(|block| !block.is_empty()) {
-        let is_ours = network.ownership(block) != Ownership::OtherSource
-            || network.layout.pool_using(block.id.cidr).is_some();
+        let is_ours = view.ownership(block) != Ownership::OtherSource
+            || view.layout.pool_using(block.id.cidr).is_some();
         let is_handled = AddressSet::of(block.id.cidr).minus(&handled).is_empty();
         if is_ours && !is_handled && !is_settled(block) {
             actions.push(Action::Confirm(block.id.cidr));
@@ -131,13 +131,14 @@ fn is_forgotten(own: &OwnClaim, history: &History) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::super::Claims;
     use super::super::examples::{Example, blocks, claim};
     use super::*;
 
     /// Claims are written `FIRST/PREFIX`, then `!` if confirmed or `+` if `adopt` made it.
     fn actions(files: &str, claims: &str, history: History) -> String {
         let own = |word: &str| OwnClaim {
-            heir: None,
+            inherited_by: None,
             claim: claim(&format!("10.0.0.{}", word.trim_end_matches(['!', '+']))),
             confirmed: word.ends_with('!'),
             origin: if word.ends_with('+') {
@@ -148,15 +149,15 @@ mod tests {
             share: None,
         };
         let listed = Vec::from_iter(claims.split_whitespace().map(own));
-        let mut network = Example::Cluster.network();
+        let mut view = Example::Cluster.view();
         let confirmed = listed.iter().filter(|own| own.confirmed);
-        network.cluster.claims = confirmed.map(|own| own.claim.clone()).collect();
+        view.claims = Claims::Granted(confirmed.map(|own| own.claim.clone()).collect());
         let word = |action| match action {
             Action::Adopt(cidr) => format!("adopt {cidr}"),
             Action::Confirm(cidr) => format!("confirm {cidr}"),
             Action::Return(claim) => format!("return {}", claim.cidr),
         };
-        let actions = reconcile(&network, &blocks(files), &listed, &history);
+        let actions = reconcile(&view, &blocks(files), &listed, &history);
         let words = Vec::from_iter(actions.into_iter().map(word));
         words.join(", ").replace("10.0.0.", "")
     }

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::block::{Block, BlockId, Claim, blocks_in};
 use super::carve::fitted_block;
-use super::resolved::{Ownership, ResolvedNetwork};
+use super::view::{Ownership, View};
 use crate::address::{AddressSet, Span};
 use crate::config::Layout;
 
@@ -43,22 +43,22 @@ pub fn unmet(layout: &Layout, asked: &[Span], claimed: &AddressSet) -> Vec<Span>
 /// A single address that is leased gets a claim of its own. That tells the node that waits for it
 /// that it is not idle, and sends it back to the ledger at its DEL.
 pub fn next_yield(
-    network: &ResolvedNetwork,
+    view: &View,
     blocks: &[Block],
     range: Span,
     passed_over: &AddressSet,
 ) -> Option<Yield> {
-    let yieldable = (network.usable(blocks, network.node))
-        .minus(&network.cluster.pinned)
+    let yieldable = (view.usable(blocks, view.node))
+        .minus(&view.pinned)
         .minus(passed_over);
-    let wanted = wanted(&network.layout, range);
-    let may_halve = network.policy().shrinks_claims;
+    let wanted = wanted(&view.layout, range);
+    let may_halve = view.layout.shrinks_claims();
     let candidate = |block: &Block| {
-        let Ownership::ByClaim(claim) = network.ownership(block) else {
+        let Ownership::ByClaim(claim) = view.ownership(block) else {
             return None;
         };
         let is_whole = AddressSet::of(block.id.cidr).minus(&yieldable).is_empty();
-        if !is_whole || block.damaged || network.cluster.is_confined {
+        if !is_whole || block.damaged || view.is_confined {
             return None;
         }
         let gain = largest_idle_piece(block, &wanted);
@@ -102,6 +102,7 @@ fn largest_idle_piece(block: &Block, wanted: &AddressSet) -> u128 {
 
 #[cfg(test)]
 mod tests {
+    use super::super::Claims;
     use super::super::examples::{Example, blocks, claim};
     use super::*;
 
@@ -110,12 +111,12 @@ mod tests {
         ends.join("-").parse().unwrap()
     }
 
-    fn step(files: &str, range: &str, change: impl Fn(&mut ResolvedNetwork)) -> String {
-        let (mut network, files) = (Example::Cluster.network(), blocks(files));
+    fn step(files: &str, range: &str, change: impl Fn(&mut View)) -> String {
+        let (mut view, files) = (Example::Cluster.view(), blocks(files));
         let claims = files.iter().map(|block| claim(&block.id.cidr.to_string()));
-        network.cluster.claims = claims.collect();
-        change(&mut network);
-        let step = match next_yield(&network, &files, span(range), &AddressSet::default()) {
+        view.claims = Claims::Granted(claims.collect());
+        change(&mut view);
+        let step = match next_yield(&view, &files, span(range), &AddressSet::default()) {
             Some(Yield::Return(id)) => format!("return {}", id.cidr),
             Some(Yield::Halve(id, _)) => format!("halve {}", id.cidr),
             None => String::new(),
@@ -147,14 +148,14 @@ mod tests {
     #[test]
     fn a_claim_that_guards_a_pod_cidr_is_not_yielded() {
         let files = "0:#...:claimed 4:....:claimed";
-        let pin = |it: &mut ResolvedNetwork| it.cluster.pinned = AddressSet::of(span("4-7"));
+        let pin = |it: &mut View| it.pinned = AddressSet::of(span("4-7"));
         assert_eq!(step(files, "0-31", pin), "halve 0/30");
-        assert_eq!(step(files, "0-31", |it| it.cluster.is_confined = true), "");
+        assert_eq!(step(files, "0-31", |it| it.is_confined = true), "");
     }
 
     #[test]
     fn a_request_is_met_once_a_few_addresses_are_unclaimed_for_each_who_waits() {
-        let layout = Example::Cluster.network().layout;
+        let layout = Example::Cluster.view().layout;
         for (asked, claimed, expected) in [
             ("0-31", "0-31", 1),
             ("0-31", "0-28", 1),

@@ -4,7 +4,8 @@ use super::configs::{Configs, Credentials};
 use super::output::{BAD, Output, PLAIN, Page, TITLE, complain, or_dash};
 use super::{Result, Status};
 use crate::inspect::counted;
-use crate::supply::kubernetes::{Adoption, Definition, TakeOver, TakenOver, adopt, take_over};
+use crate::source::Source;
+use crate::source::kubernetes::{Adoption, TakeOver, TakenOver};
 
 /// Claim the addresses of running pods that podCIDRs or whereabouts gave them
 ///
@@ -60,7 +61,11 @@ pub fn run(args: Args) -> Result<Status> {
     args.credentials.check()?;
     let networks = args.configs.definitions().with(&args.credentials);
     let of_whereabouts = networks.items.iter().filter_map(|loaded| {
-        let definition = loaded.open(|network| Ok(Definition::of(network))).ok()??;
+        let definition = loaded.open(|source| match source {
+            Source::Kubernetes(kubernetes) => Ok(kubernetes.whereabouts_definition()),
+            _ => Ok(None),
+        });
+        let definition = definition.ok()??;
         Some((loaded.definition().to_owned(), definition))
     });
     let all = Vec::from_iter(of_whereabouts);
@@ -73,14 +78,18 @@ pub fn run(args: Args) -> Result<Status> {
             addresses: None,
             unreadable: Vec::new(),
         };
-        loaded.open(|network| {
-            if network.config.whereabouts().is_none() {
-                return Ok(adopt(network, args.dry_run)?.map(|nodes| Adopted { nodes, ..adopted }));
+        loaded.open(|source| {
+            let Source::Kubernetes(kubernetes) = source else {
+                return Ok(None);
+            };
+            if loaded.config.whereabouts().is_none() {
+                let nodes = kubernetes.adopt_pod_cidrs(args.dry_run)?;
+                return Ok(Some(Adopted { nodes, ..adopted }));
             }
             let TakeOver {
                 addresses,
                 unreadable,
-            } = take_over(network, loaded.definition(), &all, args.dry_run)?;
+            } = kubernetes.take_over(loaded.definition(), &all, args.dry_run)?;
             Ok(Some(Adopted {
                 addresses: Some(addresses),
                 unreadable,

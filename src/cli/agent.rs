@@ -12,7 +12,6 @@ use super::{Result, Status};
 use crate::agent::{Agent, MetricsServer};
 use crate::inspect::metrics::exposition;
 use crate::inspect::report::Depth;
-use crate::network;
 use crate::store::Mode;
 
 /// Keep running, and do what routes --watch, gc and metrics do
@@ -99,9 +98,9 @@ fn metrics(args: &Args) -> String {
 }
 
 fn collect(args: &Args) -> Result<()> {
-    let mut done = args.configs.networks_if_any().visit(|network| {
-        let changes = network::gc(network, Mode::Write)?;
-        Ok(Changed::new(network, false, changes))
+    let mut done = args.configs.networks_if_any().visit(|source| {
+        let changes = source.gc(Mode::Write)?;
+        Ok(Changed::new(source.network(), false, changes))
     });
     done.items.retain(|it| !it.changes.is_empty());
     if done.items.is_empty() {

@@ -4,8 +4,7 @@ use serde::Serialize;
 
 use super::output::{PLAIN, Page, TITLE, warn};
 use crate::inspect::counted;
-use crate::network::Changes;
-use crate::supply::Network;
+use crate::node::{Changes, Network};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::Result;
 use super::configs::Subject;
 use super::output::warn;
+use crate::cluster::Collected;
 use crate::inspect::cluster::Progress;
 use crate::kube::{Api, ApiError};
-use crate::supply::{ClusterLedger, Collected};
+use crate::source::ClusterLedger;
 
 /// Enough for a request per claim after many nodes have gone; the next run does the rest.
 pub const API_TIME: Duration = Duration::from_secs(300);
@@ -27,7 +28,7 @@ pub fn read<T>(
             let _ = write!(io::stderr(), "\r{text:<40}\r");
         }
     };
-    let result = work(&Api::new(access), &|what, count| {
+    let result = work(&Api::new(access, API_TIME), &|what, count| {
         show(&format!("Reading {what}: {count}"))
     });
     show("");
@@ -45,7 +46,6 @@ pub fn in_each_ledger(
     api: &Api,
     work: impl Fn(ClusterLedger) -> std::result::Result<Vec<Collected>, ApiError>,
 ) -> Result<Vec<(ClusterLedger, Vec<Collected>)>> {
-    api.allow(API_TIME);
     let (mut done, mut refusals) = (Vec::new(), Vec::new());
     for ledger in ClusterLedger::installed(api)? {
         match work(ledger) {

@@ -7,10 +7,9 @@ use super::cluster::{API_TIME, in_each_ledger};
 use super::configs::{Configs, Credentials, Gathered};
 use super::output::{Output, PLAIN, Page, TITLE, complain, warn};
 use super::{Result, Status, mode};
+use crate::cluster::Collected;
 use crate::inspect::counted;
 use crate::kube::Api;
-use crate::network;
-use crate::supply::Collected;
 
 /// How long a node that cannot reach the API goes on leasing from its blocks.
 const SAFE_GRACE: Duration = Duration::from_secs(3600);
@@ -53,12 +52,9 @@ pub fn run(args: Args) -> Result<Status> {
     if args.nodes {
         return collect_nodes(args);
     }
-    let done = args.configs.networks().visit(|network| {
-        Ok(Changed::new(
-            network,
-            args.dry_run,
-            network::gc(network, mode(args.dry_run))?,
-        ))
+    let done = args.configs.networks().visit(|source| {
+        let changes = source.gc(mode(args.dry_run))?;
+        Ok(Changed::new(source.network(), args.dry_run, changes))
     });
     args.output.networks(&done.items, Changed::write)?;
     Ok(Status::fine_if(done.is_whole()))
@@ -102,23 +98,22 @@ fn by_networks(args: &Args) -> Gathered<Swept> {
         return Gathered::none(0);
     }
     let networks = args.configs.own_networks().with(&args.credentials);
-    let visited = networks.visit(|network| {
-        let Some(ledger) = network.ledger() else {
-            return Ok(None);
-        };
-        network.allow(API_TIME);
-        Ok(Some(Swept {
-            name: network.name().to_owned(),
+    let visited = networks.visit(|source| {
+        let collected = source.collect_nodes(API_TIME, *args.grace, args.dry_run);
+        Ok(collected.transpose()?.map(|claims| Swept {
+            name: source.network().name().to_owned(),
             dry_run: args.dry_run,
-            claims: ledger.collect_nodes(*args.grace, args.dry_run)?,
+            claims,
         }))
     });
     visited.flatten()
 }
 
 fn by_ledgers(args: &Args) -> Result<Vec<Swept>> {
-    let api = Api::new(&args.credentials.given_or_ambient()?);
-    let done = in_each_ledger(&api, |it| it.collect_nodes(&api, *args.grace, args.dry_run))?;
+    let api = Api::new(&args.credentials.given_or_ambient()?, API_TIME);
+    let done = in_each_ledger(&api, |ledger| {
+        ledger.collect_nodes(&api, *args.grace, args.dry_run)
+    })?;
     let swept = done.into_iter().map(|(ledger, claims)| Swept {
         name: ledger.to_string(),
         dry_run: args.dry_run,

@@ -4,7 +4,8 @@ use super::configs::{Configs, Gathered, Loaded};
 use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, or_dash};
 use super::{Result, Status, mode};
 use crate::inspect::counted;
-use crate::supply::calico::{HandedBack, hand_back};
+use crate::source::Source;
+use crate::source::calico::HandedBack;
 
 /// Give this node's leases to Calico, so that calico-ipam can carry on
 ///
@@ -50,12 +51,14 @@ pub fn whatever_there_is(configs: &Configs) -> Result<Status> {
 }
 
 fn hand(networks: &Gathered<Loaded>, dry_run: bool) -> Gathered<Report> {
-    let visited = networks.visit(|network| {
-        let name = network.name().to_owned();
-        Ok(hand_back(network, mode(dry_run))?.map(|done| Report {
-            name,
+    let visited = networks.visit(|source| {
+        let Source::Calico(calico) = source else {
+            return Ok(None);
+        };
+        Ok(Some(Report {
+            name: calico.network.name().to_owned(),
             dry_run,
-            done,
+            done: calico.hand_back(mode(dry_run))?,
         }))
     });
     visited.flatten()

@@ -62,7 +62,7 @@ impl Networks {
 pub fn run(args: Args) -> Result<Status> {
     let mut networks = Vec::new();
     for (file, place) in args.networks.files()? {
-        let text = contents(&file).and_then(for_this_node);
+        let text = contents(&file).and_then(|contents| for_this_node(&contents.text));
         networks.push((
             place,
             text.map_err(|it| format!("{}: {it}", file.display()))?,
@@ -89,16 +89,13 @@ pub fn run(args: Args) -> Result<Status> {
     Ok(Status::Fine)
 }
 
-fn for_this_node(bytes: Vec<u8>) -> Result<Vec<u8>> {
-    let text = String::from_utf8(bytes)?;
+fn for_this_node(text: &str) -> Result<String> {
     let name = env::var("NODE_NAME").unwrap_or_default();
     let is_allowed = |it| matches!(it, 'a'..='z' | '0'..='9' | '.' | '-');
     if text.contains(NODE_NAME) && (name.is_empty() || !name.chars().all(is_allowed)) {
         return Err(format!("it has {NODE_NAME}, so NODE_NAME must be this Node's name").into());
     }
-    // Container runtimes refuse a byte order mark.
-    let text = text.trim_start_matches('\u{feff}');
-    Ok(text.replace(NODE_NAME, &name).into_bytes())
+    Ok(text.replace(NODE_NAME, &name))
 }
 
 pub fn say(line: impl Display) -> Result<()> {

@@ -1,7 +1,9 @@
-use std::fs::{self, OpenOptions};
-use std::io::Write;
+use std::fs::Permissions;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use super::configs::{Configs, Credentials};
 use super::output::print;
@@ -60,18 +62,13 @@ fn replace(path: &Path, text: &str) -> Result<()> {
     if path.metadata().is_ok_and(|old| !old.is_file()) {
         return Err(format!("{path:?} is not a regular file").into());
     }
-    let draft = path.with_added_extension(format!("{:x}.draft", fastrand::u64(..)));
-    let written = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .open(&draft)
-        .and_then(|mut file| {
-            file.write_all(text.as_bytes())?;
-            file.set_permissions(fs::Permissions::from_mode(0o644))?;
-            fs::rename(&draft, path)
-        });
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    Ok(written.doing("write", path)?)
+    let write = || {
+        let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        draft.write_all(text.as_bytes())?;
+        draft
+            .as_file()
+            .set_permissions(Permissions::from_mode(0o644))?;
+        draft.persist(path).map(drop).map_err(io::Error::from)
+    };
+    Ok(write().doing("write", path)?)
 }

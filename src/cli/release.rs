@@ -13,8 +13,8 @@ use crate::address::Span;
 use crate::config::{Source, parse_cidr};
 use crate::inspect::{counted, report};
 use crate::kube::Api;
-use crate::network::{self, Target};
-use crate::supply::check_not_ready;
+use crate::node::Target;
+use crate::source::check_not_ready;
 
 /// As many digits as `docker ps` shows; fewer would let a slip name somebody else.
 const SHORTEST_PREFIX: usize = 12;
@@ -91,12 +91,9 @@ pub fn run(args: Args) -> Result<Status> {
         }
     };
     let release = |dry_run| {
-        let mut done = networks.visit(|network| {
-            Ok(Changed::new(
-                network,
-                dry_run,
-                network::release(network, &target, args.force, mode(dry_run))?,
-            ))
+        let mut done = networks.visit(|source| {
+            let changes = source.release(&target, args.force, mode(dry_run))?;
+            Ok(Changed::new(source.network(), dry_run, changes))
         });
         done.items
             .retain(|changed| !changed.changes.freed.is_empty());
@@ -135,11 +132,8 @@ fn release_node(args: &Args, node: &str) -> Result<Status> {
     let credentials = &args.credentials;
     let own =
         (!credentials.are_remote(&args.configs)).then(|| credentials.given().or_else(of_a_network));
-    let api = Api::new(
-        &own.flatten()
-            .map_or_else(|| credentials.given_or_ambient(), Ok)?,
-    );
-    api.allow(API_TIME);
+    let access = (own.flatten()).map_or_else(|| credentials.given_or_ambient(), Ok)?;
+    let api = Api::new(&access, API_TIME);
     if !args.force {
         check_not_ready(&api, node)?;
     }
@@ -165,7 +159,7 @@ fn whole_id(networks: &Gathered<Loaded>, given: &str) -> Result<String> {
     }
     let mut ids = BTreeSet::new();
     for loaded in &networks.items {
-        let held = loaded.open(|network| Ok(report::containers(network)?))?;
+        let held = loaded.open(|source| Ok(report::containers(source.network())?))?;
         ids.extend(held.into_iter().filter(|id| id.starts_with(given)));
     }
     if ids.len() > 1 && !ids.contains(given) {

@@ -8,7 +8,7 @@ use super::{Result, Status, hand_back};
 use crate::host::{Doing, if_exists};
 use crate::install::daemonset::uninstall_through;
 use crate::install::{Plugin, Restored, StandIn};
-use crate::kube::{Api, ambient_access};
+use crate::kube::ambient_access;
 
 /// Undo install, given the same flags
 ///
@@ -56,7 +56,7 @@ fn parse_name(word: &str) -> std::result::Result<(String, String), &'static str>
 pub fn run(args: Args) -> Result<Status> {
     if let Some((namespace, name)) = &args.daemonset {
         let access = ambient_access().ok_or("there is no kubeconfig in KUBECONFIG or ~/.kube")?;
-        let nodes = uninstall_through(&Api::new(&access), namespace, name, *args.timeout)?;
+        let nodes = uninstall_through(&access, namespace, name, *args.timeout)?;
         say(format_args!("nodes that have uninstalled: {nodes}"))?;
         return Ok(Status::Fine);
     }

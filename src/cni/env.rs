@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use super::failure::Failure;
 use crate::address::Address;
 use crate::allocate::{Attachment, Pod};
-use crate::config::{IDENTIFIER_RULE, excerpt, is_identifier, parse_requested};
-use crate::evidence::{Evidence, Sandbox};
-use crate::network::Request;
+use crate::config::{IDENTIFIER_RULE, InvokedAs, excerpt, is_identifier, parse_requested};
+use crate::evidence::Sandbox;
+use crate::node::{Network, Request};
 
 #[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display)]
 #[strum(serialize_all = "UPPERCASE")]
@@ -80,12 +80,17 @@ impl Arguments {
         })
     }
 
-    pub fn into_request(self, evidence: &Evidence) -> Request {
+    pub fn into_request<'a>(self, network: &Network<'a>) -> Request<'a> {
+        let (config, evidence) = (network.config, &network.state.evidence);
         Request {
             sandbox: Sandbox::identify(evidence, &self.netns, &self.attachment.ifname),
             attachment: self.attachment,
             pod: self.pod,
-            addresses: self.addresses,
+            selection: &config.selection,
+            // Calico's main plugin calls once for each address that a pod asks for.
+            requested_only: config.invoked_as == InvokedAs::CalicoIpam
+                && !self.addresses.is_empty(),
+            requested: [&self.addresses[..], &config.selection.addresses].concat(),
         }
     }
 }

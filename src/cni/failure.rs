@@ -7,10 +7,10 @@ use serde_json::json;
 use super::env::Verb;
 use super::version::Version;
 use crate::allocate::Refusal;
+use crate::cluster::{Error, LedgerError};
 use crate::config::ConfigError;
-use crate::network::Error;
+use crate::node;
 use crate::store::{AddOutcome, StoreError};
-use crate::supply::{self, LedgerError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -33,8 +33,15 @@ impl<E: Into<Error>> From<E> for Failure {
 }
 
 impl Failure {
+    fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Failure::Network(error) => error.refusal(),
+            _ => None,
+        }
+    }
+
     pub fn outcome(&self) -> AddOutcome {
-        let Failure::Network(Error::Refused(refusal)) = self else {
+        let Some(refusal) = self.refusal() else {
             return AddOutcome::Error;
         };
         match refusal {
@@ -58,18 +65,13 @@ impl Failure {
             Failure::Network(error) => error,
         };
         match error {
-            Error::Failed(supply::Error::Config(ConfigError::Json(_) | ConfigError::TooLarge)) => 6,
+            Error::Node(node::Error::Config(ConfigError::Json(_) | ConfigError::TooLarge)) => 6,
             _ if verb == Some(Verb::Status) => 50,
-            Error::Failed(error) => code_of_failure(error),
-            Error::NetnsVanished(_) => 3,
-            Error::Refused(Refusal::BadChoice(_)) => 7,
-            Error::LeaseFileInTheWay(_)
-            | Error::Refused(Refusal::Awaited(_) | Refusal::StillHeld { .. }) => 11,
-            Error::Refused(Refusal::Full { .. } | Refusal::NoPool { .. }) => 100,
-            Error::Refused(Refusal::Unavailable { .. } | Refusal::TwoFromOneSet { .. })
-            | Error::MayBeAlive { .. } => 101,
-            Error::Refused(Refusal::Damaged { .. }) => 102,
-            Error::Mismatch(_) => 103,
+            Error::Node(error) => code_on_node(error),
+            Error::Ledger(LedgerError::Misconfigured(_) | LedgerError::NotInstalled(_)) => 7,
+            Error::Ledger(
+                LedgerError::Conflict(_) | LedgerError::Unavailable(_) | LedgerError::Refused(_),
+            ) => 11,
         }
     }
 
@@ -80,19 +82,18 @@ impl Failure {
         }
         let mut error =
             json!({ "cniVersion": version.name(), "code": self.code(verb), "msg": msg });
-        if let Failure::Network(Error::Refused(refusal)) = self
-            && let Some(cure) = refusal.cure()
-        {
+        if let Some(cure) = self.refusal().and_then(Refusal::cure) {
             error["details"] = json!(cure);
         }
         format!("{error}\n")
     }
 }
 
-fn code_of_failure(error: &supply::Error) -> u32 {
-    use supply::Error::{Config, Interrupted, Ledger, Store};
+fn code_on_node(error: &node::Error) -> u32 {
+    use node::Error::*;
     match error {
         Config(ConfigError::UnknownKey { .. }) => 2,
+        NetnsVanished(_) => 3,
         Store(StoreError::Io(_)) => 5,
         Config(ConfigError::Json(_) | ConfigError::TooLarge) => 6,
         Config(
@@ -102,14 +103,17 @@ fn code_of_failure(error: &supply::Error) -> u32 {
             | ConfigError::Unsafe(_),
         )
         | Store(StoreError::NodeName(_))
-        | Ledger(LedgerError::Misconfigured(_) | LedgerError::NotInstalled(_)) => 7,
+        | Refused(Refusal::BadChoice(_)) => 7,
         Config(ConfigError::NoPodCidr { .. })
         | Store(StoreError::LockTimeout { .. } | StoreError::LockDeleted(_))
-        | Ledger(
-            LedgerError::Conflict(_) | LedgerError::Unavailable(_) | LedgerError::Refused(_),
-        )
+        | Refused(Refusal::Awaited(_) | Refusal::StillHeld { .. })
+        | LeaseFileInTheWay(_)
         | Interrupted(_) => 11,
-        Store(StoreError::NewerFormat { .. }) => 102,
+        Refused(Refusal::Full { .. } | Refusal::NoPool { .. }) => 100,
+        Refused(Refusal::Unavailable { .. } | Refusal::TwoFromOneSet { .. })
+        | MayBeAlive { .. } => 101,
+        Refused(Refusal::Damaged { .. }) | Store(StoreError::NewerFormat { .. }) => 102,
+        Mismatch(_) => 103,
     }
 }
 

@@ -18,9 +18,10 @@ use crate::config::{
     Config, ConfigError, Field, Json, Locator, MAX_BYTES, parse_requested, worth_saving,
 };
 use crate::evidence::Caller;
+use crate::host;
+use crate::node::Network;
+use crate::source::{self, Source};
 use crate::store::{AddOutcome, Counter, Log, Store};
-use crate::supply::Network;
-use crate::{host, network};
 use env::Verb;
 #[cfg(any(test, fuzzing))]
 pub use env::parse_args;
@@ -105,8 +106,8 @@ impl Call {
                 return result;
             }
             Verb::Del => {
-                // The first release served a VM's pod itself, so there may be a lease.
-                network::del(locator, config.ok().as_ref(), log, &env::attachment()?)?;
+                // A pod that is calico-ipam's to serve may still have a lease in our state.
+                source::del(locator, config.ok().as_ref(), log, &env::attachment()?)?;
                 // A node may have taken over from whereabouts with no ADD since.
                 if log.has_left_record() {
                     save_config(root, locator, log);
@@ -117,21 +118,22 @@ impl Call {
             }
             Verb::Gc => {
                 let valid = valid_attachments(root)?;
-                network::collect(locator, config.ok().as_ref(), log, valid.as_ref())?;
+                source::collect(locator, config.ok().as_ref(), log, valid.as_ref())?;
             }
             Verb::Check => {
                 let previous = previous_addresses(root)?;
                 let config = config?;
                 let network = Network::open(&config, log, Caller::Runtime)?;
+                let source = Source::of(&network)?;
                 if config.needs_leases() {
-                    network::check(&network, &env::attachment()?, previous.as_deref())?;
+                    source.check(&env::attachment()?, previous.as_deref())?;
                 }
             }
             Verb::Status => {
                 let config = config?;
                 result::dns(&config)?;
                 if config.needs_leases() {
-                    network::status(&Network::open(&config, log, Caller::Runtime)?)?;
+                    Source::of(&Network::open(&config, log, Caller::Runtime)?)?.status()?;
                 }
             }
             Verb::Version => return Ok(result::versions()),
@@ -151,7 +153,7 @@ impl Call {
         let mut grants = Vec::new();
         if config.needs_leases() {
             let network = Network::open(config, log, Caller::Runtime)?;
-            grants = network::add(&network, &arguments.into_request(&network.state.evidence))?;
+            grants = Source::of(&network)?.add(&arguments.into_request(&network))?;
         }
         grants.extend(unmanaged);
         Ok(result::render(self.version, &grants, config, &dns))

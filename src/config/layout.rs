@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 
 use super::error::{ConfigError, Result};
-use super::pool::{Pool, PoolOptions, Rules};
+use super::pool::{Pool, PoolOptions, Rules, Sizing};
 use crate::address::{Address, AddressSet, Family};
 
 /// A network's pools, checked and grouped. An attachment gets one address from each set; a set has
@@ -75,6 +75,19 @@ impl Layout {
     pub fn one_from_each(pools: &[(IpNet, PoolOptions)], rules: &Rules) -> Result<Layout> {
         let sets = pools.iter().map(|(cidr, options)| vec![(*cidr, options)]);
         Layout::new(&Vec::from_iter(sets), rules)
+    }
+
+    /// For a source that never splits a block to share a tight pool.
+    pub fn in_whole_blocks(mut self) -> Layout {
+        for pool in self.sets.iter_mut().flatten() {
+            pool.sizing = Sizing::WholeOnly;
+        }
+        self
+    }
+
+    /// Whether claims get smaller, and go back sooner, as a pool gets tighter.
+    pub fn shrinks_claims(&self) -> bool {
+        self.pools().any(|pool| pool.sizing != Sizing::WholeOnly)
     }
 
     pub fn pools(&self) -> impl Iterator<Item = &Pool> + Clone {

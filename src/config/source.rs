@@ -34,6 +34,17 @@ pub enum Source {
     },
 }
 
+impl Source {
+    /// How it reaches the cluster, if it needs to.
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Source::Ranges(ranges) => ranges.pod_cidr_access.as_ref(),
+            Source::File { .. } => None,
+            Source::Kubernetes { access, .. } | Source::Calico { access, .. } => Some(access),
+        }
+    }
+}
+
 /// The pools of a network with the kubernetes ledger.
 #[derive(Clone)]
 pub enum SharedPools {

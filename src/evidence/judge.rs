@@ -107,11 +107,12 @@ impl<'a> Judge<'a> {
 
     /// Why not every user of an address can be seen from here. It asks for the survey.
     pub fn blind_spot(&self) -> Result<Option<Cause>> {
-        if let Err(cause) = self.survey()? {
-            return Ok(Some(cause));
+        match self.survey()? {
+            // Before any other cause, since no later look from this host can remove it.
+            _ if self.folder_may_be_shared => Ok(Some(Cause::SharedFolder)),
+            Err(cause) => Ok(Some(cause)),
+            Ok(_) => self.out_of_place(),
         }
-        let shared = self.folder_may_be_shared.then_some(Cause::SharedFolder);
-        Ok(self.out_of_place()?.or(shared))
     }
 
     /// Whether a survey from here would be complete. It takes none.
@@ -274,7 +275,7 @@ impl<'a> Judge<'a> {
         Ok(link.is_ok_and(|link| link.is_none_or(|link| link.interface != interface)))
     }
 
-    /// For a lease with no ID: one of the first release, or from a kernel that gives none.
+    /// For a lease with no ID: one that was stored without, or from a kernel that gives none.
     fn by_inode(&self, address: Address, lease: &Lease, inode: u64) -> Result<Verdict> {
         if is_still_there(&lease.netns) {
             return Ok(in_use(lease));

@@ -1,13 +1,14 @@
 //! The configuration, through to a layout and the demands of a first ADD.
 
-use super::sample::NOW;
 use super::{Outcome, check_message, refused};
 use crate::address::{AddressSet, is_block};
 use crate::allocate::{Demand, demands, next_block};
+use crate::cluster;
 use crate::config::{Config, ConfigError, Field, Json, Layout, Locator};
 use crate::evidence::Caller;
+use crate::node::Network;
+use crate::source::Source;
 use crate::store::Log;
-use crate::supply::{self, ClusterCache, Network, Offer};
 
 /// A configuration is refused, or its pools are disjoint and each can be cut into valid blocks.
 pub fn check(input: &[u8]) -> Outcome {
@@ -45,17 +46,18 @@ fn read(input: &[u8]) -> Result<Config, ConfigError> {
 }
 
 /// The cluster's answers are made up, so no API server is asked.
-fn layout(config: &Config) -> supply::Result<Layout> {
+fn layout(config: &Config) -> cluster::Result<Layout> {
     let cidrs = ["10.9.0.0/24", "fd09::/64"].map(|cidr| cidr.parse().unwrap());
-    let mut cache = ClusterCache::new(String::new(), NOW);
-    cache.pod_cidrs = cidrs.into();
-    cache.offer = Some(Offer {
-        pools: cidrs.map(|cidr| (cidr, Default::default())).into(),
-        ..Offer::default()
-    });
     let log = Log::new(&config.locator);
     let network = Network::open(config, &log, Caller::Operator)?;
-    let layout = network.source.layout(Some(&cache))?;
+    let layout = match Source::of(&network)? {
+        Source::Ranges(ranges) => ranges.layout(&cidrs)?,
+        Source::Calico(_) => {
+            let pools = cidrs.map(|cidr| (cidr, Default::default()));
+            Layout::of_pools(&pools, &config.rules)?.into()
+        }
+        source => source.written_layout()?,
+    };
     Ok(Layout::clone(&layout))
 }
 

@@ -1,7 +1,7 @@
 //! Calico's selectors. An input is a selector on its first line, then a `key=value` label a line.
 
 use super::{Outcome, refused};
-use crate::supply::calico::{Labels, Selector};
+use crate::source::calico::{Labels, Selector};
 
 /// A selector is refused at a place inside it, or obeys the laws of logic when it is combined.
 pub fn check(input: &[u8]) -> Outcome {

@@ -12,17 +12,17 @@ use netlink_packet_core::{
     NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NetlinkMessage, NlasIterator, Parseable, parse_i32,
 };
+use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::link::{LinkAttribute, LinkMessage};
+use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteType,
+};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt::GetStruct};
 use nix::{getsockopt_impl, libc};
-use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
-use rtnetlink::packet_route::nsid::{NsidAttribute, NsidMessage};
-use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteType,
-};
-use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Request};
 
 use crate::address::{Address, Family};
 use crate::allocate::{Interface, NetnsId};
@@ -160,11 +160,22 @@ impl Netlink {
     }
 
     pub fn host_routes(&self) -> io::Result<Vec<(Address, HostRoute)>> {
+        self.routes(read_host_route)
+    }
+
+    /// The routes of both families and every table, as far as `read` wants them.
+    pub(super) fn routes<T>(&self, read: Reader<T>) -> io::Result<Vec<T>> {
         let mut routes = Vec::new();
         for family in Family::BOTH {
-            routes.extend(self.list(Request::GetRoute(routes_of(family)), read_host_route)?);
+            routes.extend(self.list(Request::GetRoute(routes_of(family)), read)?);
         }
         Ok(routes)
+    }
+
+    /// Makes a change, and waits for the kernel's answer.
+    pub(super) fn change(&self, request: Request, flags: u16) -> io::Result<()> {
+        let nothing = |_: &[u8]| Ok(None::<()>);
+        self.ask(request, NLM_F_ACK | flags, nothing).map(drop)
     }
 
     /// Repeats a listing that the kernel says a change has cut across.
@@ -225,7 +236,7 @@ impl Netlink {
 }
 
 /// Turns one message of an answer into an item, or passes over it.
-type Reader<T> = fn(&[u8]) -> io::Result<Option<T>>;
+pub(super) type Reader<T> = fn(&[u8]) -> io::Result<Option<T>>;
 
 fn unless<T>(expected: Errno, result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
@@ -248,7 +259,7 @@ fn link_in(netns: Option<i32>) -> LinkMessage {
     message
 }
 
-fn routes_of(family: Family) -> RouteMessage {
+pub(super) fn routes_of(family: Family) -> RouteMessage {
     let mut message = RouteMessage::default();
     message.header.address_family = family.pick(AddressFamily::Inet, AddressFamily::Inet6);
     message

@@ -9,7 +9,7 @@ use nix::fcntl::OFlag;
 use nix::sched::{CloneFlags, setns};
 use nix::sys::statfs::{NSFS_MAGIC, statfs};
 
-use super::if_exists;
+use super::files::if_exists;
 
 /// The namespace at `path`, be it mounted there or reached through `/proc`.
 pub fn open_namespace(path: &Path) -> io::Result<Option<File>> {

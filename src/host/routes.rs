@@ -2,17 +2,19 @@
 //! all that has to survive a restart, and the kernel matches it when it deletes.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::{fmt, io};
 
-use futures_util::TryStreamExt;
 use ipnet::IpNet;
-use rtnetlink::packet_route::route::{
-    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteType,
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, Parseable};
+use netlink_packet_route::RouteNetlinkMessage as Request;
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType,
 };
-use rtnetlink::{Handle, RouteMessageBuilder};
 use serde::Serialize;
-use tokio::runtime::{Builder, Runtime};
+
+use super::netlink::{Netlink, routes_of};
+use crate::address::Family;
 
 /// Not among those that iproute2 names.
 const PROTOCOL: u8 = 177;
@@ -42,82 +44,69 @@ pub struct Routes {
     pub connected: Vec<IpNet>,
 }
 
-pub struct RouteTable {
-    runtime: Runtime,
-    handle: Handle,
+/// A route of the main table that matters here.
+enum Route {
+    Ours(IpNet, Hop),
+    Connected(IpNet),
 }
+
+pub struct RouteTable(Netlink);
 
 impl RouteTable {
     pub fn open() -> io::Result<RouteTable> {
-        let runtime = Builder::new_current_thread().enable_io().build()?;
-        let (connection, handle, _) = runtime.block_on(async { rtnetlink::new_connection() })?;
-        runtime.spawn(connection);
-        Ok(RouteTable { runtime, handle })
+        Netlink::open().map(RouteTable)
     }
 
     pub fn read(&self) -> io::Result<Routes> {
         let mut routes = Routes::default();
-        let families = [
-            RouteMessageBuilder::<Ipv4Addr>::new().build(),
-            RouteMessageBuilder::<Ipv6Addr>::new().build(),
-        ];
-        for family in families {
-            self.run(
-                self.handle
-                    .route()
-                    .get(family)
-                    .execute()
-                    .try_for_each(|route| {
-                        routes.note(&route);
-                        std::future::ready(Ok(()))
-                    }),
-            )?;
+        for route in self.0.routes(read_route)? {
+            match route {
+                Route::Ours(block, hop) => _ = routes.ours.insert(block, hop),
+                Route::Connected(subnet) => routes.connected.push(subnet),
+            }
         }
         Ok(routes)
     }
 
     /// Fails rather than replace a route that is in the way.
     pub fn add(&self, block: IpNet, hop: Hop) -> io::Result<()> {
-        self.run(self.handle.route().add(message(block, hop)?).execute())
+        let request = Request::NewRoute(message(block, hop));
+        self.0.change(request, NLM_F_CREATE | NLM_F_EXCL)
     }
 
     pub fn remove(&self, block: IpNet, hop: Hop) -> io::Result<()> {
-        self.run(self.handle.route().del(message(block, hop)?).execute())
-    }
-
-    fn run(&self, request: impl Future<Output = Result<(), rtnetlink::Error>>) -> io::Result<()> {
-        self.runtime.block_on(request).map_err(|error| match error {
-            rtnetlink::Error::NetlinkError(refusal) => refusal.to_io(),
-            error => io::Error::other(error),
-        })
+        self.0.change(Request::DelRoute(message(block, hop)), 0)
     }
 }
 
-impl Routes {
-    fn note(&mut self, route: &RouteMessage) {
-        let (mut destination, mut gateway, mut metric) = (None, None, 0);
-        for attribute in &route.attributes {
-            match attribute {
-                RouteAttribute::Destination(address) => destination = ip(address),
-                RouteAttribute::Gateway(address) => gateway = ip(address),
-                RouteAttribute::Priority(priority) => metric = *priority,
-                _ => {}
-            }
-        }
-        let header = &route.header;
-        let cidr = destination.and_then(|ip| IpNet::new(ip, header.destination_prefix_length).ok());
-        let Some(cidr) = cidr.filter(|_| header.table == RouteHeader::RT_TABLE_MAIN) else {
-            return;
-        };
-        if u8::from(header.protocol) == PROTOCOL && metric == METRIC {
-            self.ours
-                .insert(cidr, gateway.map_or(Hop::Unreachable, Hop::Via));
-        } else if header.protocol == RouteProtocol::Kernel
-            && cidr.prefix_len() < cidr.max_prefix_len()
-        {
-            self.connected.push(cidr);
+fn read_route(payload: &[u8]) -> io::Result<Option<Route>> {
+    // Other programs' routes end here, unparsed, so that no attribute of theirs can fail the list.
+    let header = RouteHeader::parse(payload).map_err(io::Error::other)?;
+    let is_ours = u8::from(header.protocol) == PROTOCOL;
+    let is_kernels = header.protocol == RouteProtocol::Kernel;
+    if header.table != RouteHeader::RT_TABLE_MAIN || !(is_ours || is_kernels) {
+        return Ok(None);
+    }
+    let (mut destination, mut gateway, mut metric) = (None, None, 0);
+    for attribute in (RouteMessage::parse(payload).map_err(io::Error::other)?).attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => destination = ip(&address),
+            RouteAttribute::Gateway(address) => gateway = ip(&address),
+            RouteAttribute::Priority(priority) => metric = priority,
+            _ => {}
         }
     }
+    let cidr = destination.and_then(|ip| IpNet::new(ip, header.destination_prefix_length).ok());
+    Ok(match cidr {
+        Some(block) if is_ours && metric == METRIC => Some(Route::Ours(
+            block,
+            gateway.map_or(Hop::Unreachable, Hop::Via),
+        )),
+        Some(subnet) if is_kernels && subnet.prefix_len() < subnet.max_prefix_len() => {
+            Some(Route::Connected(subnet))
+        }
+        _ => None,
+    })
 }
 
 fn ip(address: &RouteAddress) -> Option<IpAddr> {
@@ -128,14 +117,22 @@ fn ip(address: &RouteAddress) -> Option<IpAddr> {
     }
 }
 
-fn message(block: IpNet, hop: Hop) -> io::Result<RouteMessage> {
-    let route = RouteMessageBuilder::<IpAddr>::new()
-        .protocol(PROTOCOL.into())
-        .priority(METRIC);
-    let route = route.destination_prefix(block.network(), block.prefix_len());
-    let route = route.and_then(|route| match hop {
-        Hop::Via(address) => route.gateway(address),
-        Hop::Unreachable => Ok(route.kind(RouteType::Unreachable)),
-    });
-    Ok(route.map_err(io::Error::other)?.build())
+fn message(block: IpNet, hop: Hop) -> RouteMessage {
+    let mut route = routes_of(Family::of(block));
+    route.header.table = RouteHeader::RT_TABLE_MAIN;
+    route.header.protocol = PROTOCOL.into();
+    route.header.scope = RouteScope::Universe;
+    route.header.destination_prefix_length = block.prefix_len();
+    route.attributes = vec![
+        RouteAttribute::Destination(block.network().into()),
+        RouteAttribute::Priority(METRIC),
+    ];
+    match hop {
+        Hop::Via(address) => {
+            route.header.kind = RouteType::Unicast;
+            (route.attributes).push(RouteAttribute::Gateway(address.into()));
+        }
+        Hop::Unreachable => route.header.kind = RouteType::Unreachable,
+    }
+    route
 }

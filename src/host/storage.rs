@@ -5,7 +5,7 @@ use std::path::Path;
 
 use nix::sys::statfs::statfs;
 
-use super::if_exists;
+use super::files::if_exists;
 
 /// The kernel's numbers for the filesystems that several hosts can mount at once.
 const NETWORK_FILESYSTEMS: [u32; 13] = [

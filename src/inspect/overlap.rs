@@ -3,7 +3,7 @@
 
 use crate::address::AddressSet;
 use crate::config::Layout;
-use crate::supply::Network;
+use crate::source::Source;
 
 /// The addresses that a network can give out.
 pub struct Extent {
@@ -15,12 +15,12 @@ pub struct Extent {
 }
 
 impl Extent {
-    pub fn of(network: &Network, layout: &Layout) -> Extent {
-        let source = &network.source;
+    pub fn of(source: &Source, layout: &Layout) -> Extent {
+        let description = source.describe();
         Extent {
-            name: network.name().to_owned(),
-            address_space: source.describe().address_space.map(str::to_owned),
-            ledger: (source.policy().claims_in_cluster).then(|| source.header_name().to_owned()),
+            name: source.network().name().to_owned(),
+            address_space: description.address_space.map(str::to_owned),
+            ledger: description.cluster_records.map(str::to_owned),
             addresses: (layout.on_request())
                 .union(&layout.pools().flat_map(|it| it.eligible.spans()).collect()),
         }

@@ -9,7 +9,7 @@ use super::{Extent, overlaps};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Refusal, demands};
 use crate::config::{Config, ConfigError, Edges, Layout, Pool, Route};
-use crate::supply::Network;
+use crate::source::Source;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -72,18 +72,19 @@ pub struct Capacity {
 
 /// Refuses what ADD would refuse, in the same words.
 pub fn validate(
-    network: &Network,
+    source: &Source,
     file: &Path,
     cni_version: &str,
 ) -> Result<Valid, Box<dyn std::error::Error>> {
-    let (config, source) = (network.config, network.source.describe());
-    network.source.admit(false, &network.state.store)?;
-    let layout = match network.source.layout(None) {
+    let (network, description) = (source.network(), source.describe());
+    let config = network.config;
+    source.check_is_safe()?;
+    let layout = match source.written_layout() {
         Err(ConfigError::NoPodCidr { .. }) => Default::default(),
         layout => layout?,
     };
     let mut warnings = config.warnings.clone();
-    if source.pools_from.is_none() {
+    if description.pools_from.is_none() {
         warnings.extend(try_namespaces(config, &layout)?);
         let of_pools = layout.pools().flat_map(|it| it.options.on_request.spans());
         let written = config.rules.on_request.union(&of_pools.collect());
@@ -96,19 +97,19 @@ pub fn validate(
         warnings.push(format!("every address of {pool} is reserved or excluded"));
     }
     warnings.extend(
-        source
+        description
             .hazard
             .into_iter()
-            .chain(source.advice)
+            .chain(description.advice)
             .map(String::from),
     );
     Ok(Valid {
         name: network.name().to_owned(),
         file: shown(file),
-        settings: Settings::of(network, cni_version),
+        settings: Settings::of(source, cni_version),
         pools: layout.pools().map(Capacity::of).collect(),
-        pools_from: source.pools_from,
-        extent: Extent::of(network, &layout),
+        pools_from: description.pools_from,
+        extent: Extent::of(source, &layout),
         warnings,
     })
 }
@@ -149,19 +150,17 @@ fn shown(path: &Path) -> String {
 }
 
 impl Settings {
-    fn of(network: &Network, cni_version: &str) -> Settings {
-        let (config, source) = (network.config, network.source.describe());
-        let kubeconfig = network
-            .source
-            .access()
-            .and_then(|it| it.kubeconfig.as_deref());
+    fn of(source: &Source, cni_version: &str) -> Settings {
+        let (network, description) = (source.network(), source.describe());
+        let config = network.config;
+        let kubeconfig = (config.source.access()).and_then(|access| access.kubeconfig.as_deref());
         Settings {
             cni_version: cni_version.to_owned(),
-            mode: source.mode(),
-            ledger: source.ledger,
+            mode: description.mode(),
+            ledger: description.ledger,
             node_name: network.node.clone(),
             kubeconfig: kubeconfig.map(shown),
-            address_space: source.address_space.map(str::to_owned),
+            address_space: description.address_space.map(str::to_owned),
             state_dir: shown(&config.locator.folder()),
             max_blocks_per_node: config.max_blocks,
             reuse_delay_seconds: config.reuse_delay_seconds,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::config::Access;
 use crate::kube::{Api, ApiError};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -35,15 +36,15 @@ struct Rollout {
 
 /// Returns the number of nodes, once each has uninstalled. A DaemonSet that is gone has none.
 pub fn uninstall_through(
-    api: &Api,
+    access: &Access,
     namespace: &str,
     name: &str,
     patience: Duration,
 ) -> Result<u32, Error> {
+    let api = Api::new(access, API_TIME);
     let started = Instant::now();
     let collection = format!("/apis/apps/v1/namespaces/{namespace}/daemonsets");
     loop {
-        api.allow(API_TIME);
         let Some(daemonset) = api.get::<Value>(&collection, name)? else {
             return Ok(0);
         };

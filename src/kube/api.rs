@@ -1,138 +1,87 @@
-//! A blocking client in which every call ends by a deadline.
+//! A blocking client in which every request ends by a deadline.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
-use std::error::Error;
+use std::cell::Cell;
 use std::ops::ControlFlow;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
 use http::Method;
 use kube::core::WatchEvent;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::runtime::{Builder, Runtime};
 
-use super::connect::{self, Connection};
+use super::error::{ApiError, Result};
+use super::https::Https;
+use super::meta::List;
+use super::transport::{Answer, Rejection, Request, Transport};
 use crate::config::Access;
+use crate::host;
 
+/// Where no deadline ends a run of lost races, this many do.
+const MOST_RACES: u32 = 200;
 /// Objects in one answer to a paged list.
 const PAGE: &str = "1000";
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("cannot use the Kubernetes API: {0}")]
-    Access(String),
-    #[error("the Kubernetes API server gave no answer: {0}")]
-    NoAnswer(String),
-    #[error("the Kubernetes API server refused {request} with {code}: {message}")]
-    Refused {
-        request: String,
-        code: u16,
-        message: String,
-    },
-    /// The server answers, but what it holds must be left alone for now.
-    #[error("{0}")]
-    NotReady(String),
-    /// Something that the cluster's administrator has to install or grant.
-    #[error("{problem}; {remedy}")]
-    Setup {
-        problem: String,
-        remedy: &'static str,
-        missing: bool,
-    },
-}
-
-impl ApiError {
-    pub fn is(&self, status: u16) -> bool {
-        matches!(self, ApiError::Refused { code, .. } if *code == status)
-    }
-}
-
-pub(super) type Result<T> = std::result::Result<T, ApiError>;
-
-/// The fields of an object that this release has no use for. An update replaces the whole object,
-/// so it must write them back: they may be a later release's, or an administrator's.
-pub type OtherFields = serde_json::Map<String, Value>;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Meta {
-    pub name: String,
-    #[serde(skip_serializing)]
-    pub creation_timestamp: Option<String>,
-    /// Of a list that has another page.
-    #[serde(skip_serializing, rename = "continue")]
-    pub next_page: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub uid: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub resource_version: String,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, String>,
-    #[serde(skip_serializing)]
-    pub deletion_timestamp: Option<String>,
-    #[serde(flatten)]
-    pub other: OtherFields,
-    /// The API server keeps these two through an update, so they need not take up memory here.
-    #[serde(skip_serializing)]
-    pub managed_fields: IgnoredAny,
-    #[serde(skip_serializing)]
-    pub generation: IgnoredAny,
-}
-
-#[derive(Deserialize)]
-pub struct List<T> {
-    #[serde(default)]
-    pub metadata: Meta,
-    #[serde(default = "Vec::new")]
-    pub items: Vec<T>,
-}
-
-/// Connects on first use, so that a call that needs no answer pays nothing.
+/// A handle on one connection to the API server, with a limit on the time that its requests take.
 pub struct Api {
-    access: Access,
-    deadline: Cell<Instant>,
-    connection: RefCell<Option<Result<Connection>>>,
-    runtime: OnceCell<Runtime>,
-    has_sent_write: Cell<bool>,
+    transport: Rc<dyn Transport>,
+    has_sent_write: Rc<Cell<bool>>,
+    limit: Limit,
+}
+
+#[derive(Clone, Copy)]
+enum Limit {
+    EachRequest(Duration),
+    AllRequests(Instant),
 }
 
 impl Api {
-    pub fn new(access: &Access) -> Api {
+    /// Connects on first use, so that a call that needs no answer pays nothing.
+    pub fn new(access: &Access, for_each_request: Duration) -> Api {
+        Api::over(Rc::new(Https::new(access)), for_each_request)
+    }
+
+    pub fn over(transport: Rc<dyn Transport>, for_each_request: Duration) -> Api {
         Api {
-            access: access.clone(),
-            deadline: Cell::new(Instant::now()),
-            connection: RefCell::new(None),
-            runtime: OnceCell::new(),
-            has_sent_write: Cell::new(false),
+            transport,
+            has_sent_write: Rc::default(),
+            limit: Limit::EachRequest(for_each_request),
         }
     }
 
-    /// Sets the deadline for the calls that follow, taken together.
-    pub fn allow(&self, time: Duration) {
-        self.deadline.set(Instant::now() + time);
+    /// The same connection, for requests that may take this long together.
+    pub fn within(&self, time: Duration) -> Api {
+        self.until(host::instant() + time)
     }
 
-    /// Whether a write has been sent and not refused. One that got no answer may have been made.
+    pub fn until(&self, deadline: Instant) -> Api {
+        self.with_limit(Limit::AllRequests(deadline))
+    }
+
+    pub fn for_each_request(&self, time: Duration) -> Api {
+        self.with_limit(Limit::EachRequest(time))
+    }
+
+    fn with_limit(&self, limit: Limit) -> Api {
+        Api {
+            transport: self.transport.clone(),
+            has_sent_write: self.has_sent_write.clone(),
+            limit,
+        }
+    }
+
+    /// Whether a write has been sent over this connection and not refused. One that got no answer
+    /// may have been made.
     pub fn may_have_written(&self) -> bool {
         self.has_sent_write.get()
-    }
-
-    fn time_left(&self) -> Duration {
-        self.deadline
-            .get()
-            .saturating_duration_since(Instant::now())
     }
 
     /// Waits for a random while that grows with `attempt`, before trying a lost race again.
     pub fn back_off(&self, attempt: u32) -> Result<()> {
         let wait = Duration::from_millis(fastrand::u64(..20 << attempt.min(5)));
-        if self.pause(wait) {
+        if attempt < MOST_RACES && pause(wait, self.deadline()) {
             return Ok(());
         }
         Err(ApiError::NoAnswer(
@@ -235,7 +184,7 @@ impl Api {
 
     /// Shows `changed` each event after `version`, until it has seen enough or the server ends the
     /// watch after `length`.
-    pub fn watch<T: Clone + DeserializeOwned>(
+    pub fn watch<T: DeserializeOwned>(
         &self,
         collection: &str,
         selector: &str,
@@ -254,21 +203,30 @@ impl Api {
                 ("timeoutSeconds", &seconds),
             ],
         );
-        let (client, request) = (self.client()?, request(Method::GET, &path, None)?);
-        let outcome = self.run(async {
-            let mut events = std::pin::pin!(client.request_events(request).await?);
-            while let Some(event) = events.next().await {
-                let flow = match event? {
-                    WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
-                    event => changed(event),
-                };
-                if flow.is_break() {
-                    break;
-                }
+        let request = request(Method::GET, &path, None)?;
+        let mut outcome = Ok(());
+        let mut on_event = |event| match serde_json::from_value(event) {
+            Ok(WatchEvent::Error(status)) => {
+                outcome = Err(failure(
+                    &Method::GET,
+                    collection,
+                    status.code,
+                    &status.message,
+                ));
+                ControlFlow::Break(())
             }
-            Ok(())
-        });
-        outcome?.map_err(|error| failure(&Method::GET, collection, error))
+            Ok(event) => changed(event),
+            Err(error) => {
+                outcome = Err(unexpected(collection, &error));
+                ControlFlow::Break(())
+            }
+        };
+        match (self.transport).watch(request, self.deadline(), &mut on_event)? {
+            Ok(()) => outcome,
+            Err(Rejection { code, message }) => {
+                Err(failure(&Method::GET, collection, code, &message))
+            }
+        }
     }
 
     fn call<T: DeserializeOwned>(
@@ -277,77 +235,54 @@ impl Api {
         path: &str,
         body: Option<Value>,
     ) -> Result<T> {
-        serde_json::from_str(&self.exchange(method, path, body)?).map_err(|error| {
-            ApiError::NoAnswer(format!("{path} gave something unexpected: {error}"))
-        })
-    }
-
-    fn exchange(&self, method: Method, path: &str, body: Option<Value>) -> Result<String> {
+        let deadline = self.deadline();
         loop {
-            let request = request(method.clone(), path, body.clone())?;
-            let answer = self.run(self.client()?.request_text(request));
-            let is_refused =
-                matches!(&answer, Ok(Err(kube::Error::Api(status))) if status.code < 500);
-            if method != Method::GET && !is_refused {
-                self.has_sent_write.set(true);
-            }
-            let answer = answer?;
-            // Nothing was done. A restarted server says this until its cache has filled.
-            let is_busy = matches!(&answer, Err(kube::Error::Api(status)) if status.code == 429);
-            if !(is_busy && self.pause(Duration::from_millis(fastrand::u64(500..1500)))) {
-                return answer.map_err(|error| failure(&method, path, error));
+            let Rejection { code, message } = match self.send(&method, path, &body, deadline)? {
+                Ok(text) => {
+                    return serde_json::from_str(&text).map_err(|error| unexpected(path, &error));
+                }
+                Err(rejection) => rejection,
+            };
+            // With 429 nothing was done. A restarted server says it until its cache has filled.
+            let wait = Duration::from_millis(fastrand::u64(500..1500));
+            if code != 429 || !pause(wait, deadline) {
+                return Err(failure(&method, path, code, &message));
             }
         }
     }
 
-    /// Unless that would take all the time that is left.
-    fn pause(&self, length: Duration) -> bool {
-        let possible = length < self.time_left();
-        if possible {
-            std::thread::sleep(length);
+    fn send(
+        &self,
+        method: &Method,
+        path: &str,
+        body: &Option<Value>,
+        deadline: Instant,
+    ) -> Result<Answer<String>> {
+        let request = request(method.clone(), path, body.as_ref())?;
+        self.transport.connect(deadline)?;
+        let answer = self.transport.exchange(request, deadline);
+        let is_refused = matches!(&answer, Ok(Err(rejection)) if rejection.code < 500);
+        if method != Method::GET && !is_refused {
+            self.has_sent_write.set(true);
         }
-        possible
+        answer
     }
 
-    /// Connecting may run a credential program, so even a failure to connect is remembered.
-    /// Running out of time is not: a later request may be allowed more.
-    fn client(&self) -> Result<kube::Client> {
-        let mut connection = self.connection.borrow_mut();
-        match &*connection {
-            Some(Ok(known)) if !known.has_expired() => return Ok(known.client.clone()),
-            Some(Err(error @ ApiError::Access(_))) => return Err(error.clone()),
-            _ => {}
+    fn deadline(&self) -> Instant {
+        match self.limit {
+            Limit::EachRequest(time) => host::instant() + time,
+            Limit::AllRequests(deadline) => deadline,
         }
-        let opened = connect::open(&self.access, self.runtime()?, self.deadline.get());
-        *connection = Some(opened.clone());
-        Ok(opened?.client)
-    }
-
-    fn runtime(&self) -> Result<&Runtime> {
-        if let Some(runtime) = self.runtime.get() {
-            return Ok(runtime);
-        }
-        connect::use_built_in_resolver();
-        let built = Builder::new_current_thread().enable_all().build();
-        let runtime = built.map_err(|error| ApiError::Access(error.to_string()))?;
-        Ok(self.runtime.get_or_init(|| runtime))
-    }
-
-    fn run<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        let deadline = self.deadline.get().into();
-        self.runtime()?
-            .block_on(async { tokio::time::timeout_at(deadline, work).await })
-            .map_err(|_| ApiError::NoAnswer("time ran out".into()))
     }
 }
 
-impl Drop for Api {
-    fn drop(&mut self) {
-        // Dropping the runtime would wait for a name lookup that hangs.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+/// False, and at once, if it would take all the time that is left.
+fn pause(length: Duration, deadline: Instant) -> bool {
+    let is_possible = length < host::time_until(deadline);
+    if is_possible {
+        host::sleep(length);
     }
+    is_possible
 }
 
 /// Text as a value in a field selector.
@@ -370,7 +305,7 @@ fn with_query(path: &str, query: &[(&str, &str)]) -> String {
     )
 }
 
-fn request(method: Method, path: &str, body: Option<Value>) -> Result<http::Request<Vec<u8>>> {
+fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Request> {
     let kind = match method {
         Method::PATCH => "application/merge-patch+json",
         _ => "application/json",
@@ -386,28 +321,14 @@ fn request(method: Method, path: &str, body: Option<Value>) -> Result<http::Requ
         .map_err(|error| ApiError::Access(error.to_string()))
 }
 
-fn failure(method: &Method, path: &str, error: kube::Error) -> ApiError {
-    match error {
-        kube::Error::Api(status) if status.code >= 500 || status.code == 429 => {
-            ApiError::NoAnswer(format!("{} {}", status.code, status.message))
-        }
-        kube::Error::Api(status) => ApiError::Refused {
-            request: format!("{method} {}", path.split('?').next().unwrap_or(path)),
-            code: status.code,
-            message: status.message.trim().to_owned(),
-        },
-        error => ApiError::NoAnswer(causes(&error)),
+fn failure(method: &Method, path: &str, code: u16, message: &str) -> ApiError {
+    if code >= 500 || code == 429 {
+        return ApiError::NoAnswer(format!("{code} {message}"));
     }
+    let request = format!("{method} {}", path.split('?').next().unwrap_or(path));
+    ApiError::refused(request, code, message)
 }
 
-/// An error with each of its causes once.
-pub(super) fn causes(error: &dyn Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
+fn unexpected(path: &str, error: &serde_json::Error) -> ApiError {
+    ApiError::NoAnswer(format!("{path} gave something unexpected: {error}"))
 }

@@ -1,6 +1,7 @@
 use serde::Deserialize;
 
-use super::api::{Api, Result};
+use super::api::Api;
+use super::error::Result;
 
 /// The parts of a `NetworkAttachmentDefinition` that matter here.
 #[derive(Default, Deserialize)]

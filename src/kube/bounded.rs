@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use data_encoding::BASE64;
 
-use super::api::{ApiError, Result};
+use super::error::{ApiError, Result};
 
 pub const MAX_BYTES: usize = 1 << 20;
 

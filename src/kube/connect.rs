@@ -11,9 +11,9 @@ use k8s_openapi::jiff::Timestamp;
 use kube::config::Cluster;
 use tokio::runtime::Runtime;
 
-use super::api::{ApiError, Result};
+use super::error::{ApiError, Result};
 use super::kubeconfig::{self, Context};
-use super::{bounded, credential, proxy, transport};
+use super::{bounded, credential, layers, proxy};
 use crate::config::Access;
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ pub fn open(access: &Access, runtime: &Runtime, deadline: Instant) -> Result<Con
     // With no certificate authority given, this reads the host's own.
     let client = bounded::wait("the host's certificates", deadline, move || {
         let _entered = runtime.enter();
-        transport::client(config, proxy)
+        layers::client(config, proxy)
     })??;
     Ok(Connection { client, expires })
 }

@@ -10,7 +10,7 @@ use kube::config::{AuthInfo, AuthProviderConfig, Cluster};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::api::{ApiError, Result};
+use super::error::{ApiError, Result};
 use super::{bounded, exec, program};
 use crate::config::Access;
 

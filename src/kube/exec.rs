@@ -8,7 +8,7 @@ use kube::config::{Cluster, ExecAuthCluster, ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{ApiError, Result};
+use super::error::{ApiError, Result};
 use super::program;
 
 #[derive(Deserialize)]

@@ -6,9 +6,10 @@ use std::time::Instant;
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use secrecy::ExposeSecret;
 
-use super::api::{ApiError, Result};
 use super::bounded;
+use super::error::{ApiError, Result};
 use crate::config::Access;
+use crate::host;
 
 /// Where to connect, and as whom.
 #[derive(Default)]
@@ -35,7 +36,7 @@ pub fn load(path: &Path, access: &Access, deadline: Instant) -> Result<Context> 
 
 fn read(path: &Path, deadline: Instant) -> Result<Kubeconfig> {
     let bytes = bounded::read("kubeconfig", path, deadline)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let text = host::text_of(&bytes);
     // The parser's own error quotes the lines around the fault, and those may hold a credential.
     let mut file = Kubeconfig::from_yaml(&text).map_err(|_| {
         ApiError::Access(format!(

@@ -2,7 +2,9 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{Api, ApiError, Meta};
+use super::api::Api;
+use super::error::ApiError;
+use super::meta::Meta;
 use crate::address::{Address, Family};
 use crate::host;
 

@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::api::{Api, ApiError, selector_value};
+use super::api::{Api, selector_value};
+use super::error::ApiError;
 use crate::address::Address;
 
 const PODS: &str = "/api/v1/pods";

@@ -11,8 +11,8 @@ use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use super::api::{ApiError, Result};
 use super::bounded::{self, MAX_BYTES};
+use super::error::{ApiError, Result};
 
 const POLL_EVERY: Duration = Duration::from_millis(2);
 

@@ -9,7 +9,7 @@ use http::Uri;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use super::api::{ApiError, Result};
+use super::error::{ApiError, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {

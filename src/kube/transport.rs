@@ -1,93 +1,36 @@
-//! The layers below a client: TCP, a proxy if there is one, TLS and HTTP.
+//! What carries a request to an API server, and its answer back.
 
-use std::time::Duration;
+use std::ops::ControlFlow;
+use std::time::Instant;
 
-use data_encoding::BASE64;
-use http::{HeaderValue, Uri, header};
-use hyper::rt::{Read, Write};
-use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connection, HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
-use tower::{BoxError, Service, ServiceBuilder};
+use serde_json::Value;
 
-use super::api::{ApiError, Result, causes};
-use super::proxy::{Protocol, Proxy};
+use super::error::Result;
 
-const AGENT: &str = concat!("block-ipam/", env!("CARGO_PKG_VERSION"));
-/// Shared among a name's addresses, so that a silent one does not keep us from the next for good.
-const CONNECT_TIME: Duration = Duration::from_secs(30);
+pub type Request = http::Request<Vec<u8>>;
+
+/// An answer with an error's HTTP status.
+pub struct Rejection {
+    pub code: u16,
+    pub message: String,
+}
+
+/// What the server said. An error around this means that it said nothing.
+pub type Answer<T> = std::result::Result<T, Rejection>;
 
 /// It repeats no request: callers decide what is safe to repeat.
-pub fn client(mut config: kube::Config, proxy: Option<Proxy>) -> Result<kube::Client> {
-    let agent = (header::USER_AGENT, HeaderValue::from_static(AGENT));
-    config.headers.push(agent);
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_connect_timeout(Some(CONNECT_TIME));
-    // Else the first request waits about 40 ms for the delayed ACK of the handshake's last packet.
-    tcp.set_nodelay(true);
-    let Some(proxy) = proxy else {
-        return over(tcp, &config);
-    };
-    match proxy.protocol {
-        Protocol::Http => over(tunnel(proxy, tcp)?, &config),
-        Protocol::Https => {
-            // As in client-go, the cluster's certificate authority vouches for the proxy too.
-            let tls = config.rustls_https_connector_with_connector(tcp);
-            over(tunnel(proxy, tls.map_err(unusable)?)?, &config)
-        }
-        Protocol::Socks5 => over(socks(proxy, tcp), &config),
-    }
-}
+pub trait Transport {
+    /// Gets ready to send. If this fails, no request has left the host.
+    fn connect(&self, deadline: Instant) -> Result<()>;
 
-fn tunnel<C>(proxy: Proxy, connector: C) -> Result<Tunnel<C>> {
-    let tunnel = Tunnel::new(proxy.address, connector);
-    let Some((user, password)) = proxy.login else {
-        return Ok(tunnel);
-    };
-    let login = BASE64.encode(&[user, password].join(&b':'));
-    let value = HeaderValue::try_from(format!("Basic {login}"))
-        .map_err(|error| ApiError::Access(error.to_string()))?;
-    Ok(tunnel.with_auth(value))
-}
+    /// The body of the answer.
+    fn exchange(&self, request: Request, deadline: Instant) -> Result<Answer<String>>;
 
-fn socks<C>(proxy: Proxy, connector: C) -> SocksV5<C> {
-    let socks = SocksV5::new(proxy.address, connector);
-    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-    match proxy.login {
-        Some((user, password)) => socks.with_auth(text(user), text(password)),
-        None => socks,
-    }
-}
-
-fn over<C>(connector: C, config: &kube::Config) -> Result<kube::Client>
-where
-    C: Service<Uri> + Clone + Send + Sync + 'static,
-    C::Response: Connection + Read + Write + Send + Unpin + 'static,
-    C::Future: Send + 'static,
-    C::Error: Into<BoxError>,
-{
-    let tls = config.rustls_https_connector_with_connector(connector);
-    let http = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build::<_, Body>(tls.map_err(unusable)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer().map_err(unusable)?)
-        .layer(config.extra_headers_layer().map_err(unusable)?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(kube::Client::new(service, &config.default_namespace))
-}
-
-fn unusable(error: kube::Error) -> ApiError {
-    use kube::client::RustlsTlsError::InvalidIdentityPem;
-    ApiError::Access(match error {
-        // The parser quotes the line at fault, and that may be the whole key.
-        kube::Error::RustlsTls(InvalidIdentityPem(_)) => {
-            "the client certificate or key is not valid PEM".into()
-        }
-        error => causes(&error),
-    })
+    /// Shows `on_event` each event, until it has seen enough or the server ends the watch.
+    fn watch(
+        &self,
+        request: Request,
+        deadline: Instant,
+        on_event: &mut dyn FnMut(Value) -> ControlFlow<()>,
+    ) -> Result<Answer<()>>;
 }

@@ -13,8 +13,7 @@ use xxhash_rust::xxh64::Xxh64;
 use super::{Records, Result, why_dead};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
-    Attachment, Block, Holder, Lease, Pod, Record, ResolvedNetwork, Unrecorded, User, Verdict,
-    placeholder,
+    Attachment, Block, Holder, Lease, Pod, Record, Unrecorded, User, Verdict, View, placeholder,
 };
 use crate::evidence::{Caller, OwnRecord, Sandbox};
 use crate::store::{Entry, LastLook};
@@ -23,9 +22,9 @@ use crate::store::{Entry, LastLook};
 const TEARDOWN: Duration = Duration::from_secs(5);
 
 impl Records<'_> {
-    pub(super) fn notice_arrival(&mut self, network: &ResolvedNetwork) -> Result<()> {
-        let (boot, source) = (self.tx.now().boot, network.supply.header_name());
-        let settings = settings(network);
+    pub(super) fn notice_arrival(&mut self, view: &View) -> Result<()> {
+        let (boot, source) = (self.tx.now().boot, view.header_name);
+        let settings = settings(view);
         if let Some(last) = &self.last_look
             && (last.boot, &*last.source, last.settings) == (boot, source, settings)
             && (last.complete || !self.judge.could_see_all()?)
@@ -33,11 +32,11 @@ impl Records<'_> {
             return Ok(());
         }
         let complete = self.judge.blind_spot()?.is_none();
-        self.renew_leases(network)?;
+        self.renew_leases(view)?;
         self.drop_doubts_about_the_host()?;
-        let strangers = self.hold_witnessed(network, &AddressSet::default())?;
+        let strangers = self.hold_witnessed(view, &AddressSet::default())?;
         // Without its ranges, as when the runtime passes them to ADD alone, a call has seen nothing.
-        if self.judge.caller() == Caller::Operator || network.layout.sets.is_empty() {
+        if self.judge.caller() == Caller::Operator || view.layout.sets.is_empty() {
             return self.note_strangers(strangers);
         }
         self.put_last_look(LastLook {
@@ -54,12 +53,12 @@ impl Records<'_> {
     /// Asks the kernel, if another plugin may have served pods since our last ADD: the network has
     /// had no lease, or the host, which numbers its interfaces in order, has made a veth for a pod
     /// that we were not called for.
-    pub fn notice_other_plugin(&mut self, network: &ResolvedNetwork, of: &Sandbox) -> Result<()> {
+    pub fn notice_other_plugin(&mut self, view: &View, of: &Sandbox) -> Result<()> {
         let last = self.last_look.as_ref().map_or(0, |it| it.host_interface);
         let newer = of.host_interface().filter(|index| *index > last);
         if self.tx.blocks().iter().all(Block::is_empty) || newer.is_some_and(|it| it > last + 1) {
             let leaving = self.just_released()?;
-            let strangers = self.hold_witnessed(network, &leaving)?;
+            let strangers = self.hold_witnessed(view, &leaving)?;
             self.note_strangers(strangers)?;
         }
         match (self.last_look.clone(), newer) {
@@ -72,8 +71,8 @@ impl Records<'_> {
     }
 
     /// Holds each address of the pools that has a witness but no lease.
-    pub fn hold_unleased(&mut self, network: &ResolvedNetwork) -> Result<()> {
-        let strangers = self.hold_witnessed(network, &AddressSet::default())?;
+    pub fn hold_unleased(&mut self, view: &View) -> Result<()> {
+        let strangers = self.hold_witnessed(view, &AddressSet::default())?;
         self.note_strangers(strangers)
     }
 
@@ -92,7 +91,7 @@ impl Records<'_> {
     /// come, or the address has a holder of ours. Its netns need not show the address, as with DPDK or a VM.
     pub fn inherit(
         &mut self,
-        network: &ResolvedNetwork,
+        view: &View,
         address: Address,
         attachment: &Attachment,
         pod: &Pod,
@@ -110,18 +109,14 @@ impl Records<'_> {
         };
         let (found, pool) = (
             entry.record.lease(self.tx.boots()),
-            network.layout.pool_of(address),
+            view.layout.pool_of(address),
         );
         let lease = Lease {
             prefix: Some(pool.map_or(address.family().bits(), |it| it.lease_prefix)),
             gateway: pool.and_then(|pool| pool.gateway),
             netns: found.map(|it| it.netns.clone()).unwrap_or_default(),
             pod: pod.clone(),
-            ..Lease::bare(
-                Holder::Attachment(attachment.clone()),
-                now,
-                network.persistent,
-            )
+            ..Lease::bare(Holder::Attachment(attachment.clone()), now, view.persistent)
         };
         Ok(self
             .tx
@@ -129,10 +124,10 @@ impl Records<'_> {
     }
 
     /// Addresses of the pools that pods use, or host-local has leased, outside our blocks.
-    pub fn strangers(&self, network: &ResolvedNetwork) -> Result<AddressSet> {
+    pub fn strangers(&self, view: &View) -> Result<AddressSet> {
         let filed = self.tx.lease_files()?.into_keys().collect();
         let used = self.judge.witnessed()?.union(&filed);
-        Ok(network.layout.leasable_of(&used).minus(&self.tx.covered()))
+        Ok(view.layout.leasable_of(&used).minus(&self.tx.covered()))
     }
 
     /// Addresses that a DEL has just freed, and that a netns which we served has not let go of yet.
@@ -156,17 +151,10 @@ impl Records<'_> {
     }
 
     /// Returns the addresses that cannot be held yet, because their blocks need a claim.
-    fn hold_witnessed(
-        &mut self,
-        network: &ResolvedNetwork,
-        but: &AddressSet,
-    ) -> Result<AddressSet> {
-        let witnessed = network
-            .layout
-            .leasable_of(&self.judge.witnessed()?)
-            .minus(but);
-        if !network.policy().claims_in_cluster {
-            self.cover(network, &witnessed)?;
+    fn hold_witnessed(&mut self, view: &View, but: &AddressSet) -> Result<AddressSet> {
+        let witnessed = view.layout.leasable_of(&self.judge.witnessed()?).minus(but);
+        if view.files_are_claims() {
+            self.cover(view, &witnessed)?;
         }
         for address in witnessed.addresses() {
             if self
@@ -178,13 +166,13 @@ impl Records<'_> {
                 self.hold(address, user)?;
             }
         }
-        self.reconcile_unchecked_lease_files(network)?;
+        self.reconcile_unchecked_lease_files(view)?;
         Ok(witnessed.minus(&self.tx.covered()))
     }
 
     /// Releases the leases that a reboot has ended, so that their reuse delay starts now, and
     /// makes the live ones persistent if the network has become so.
-    fn renew_leases(&mut self, network: &ResolvedNetwork) -> Result<()> {
+    fn renew_leases(&mut self, view: &View) -> Result<()> {
         let mut leases = Vec::new();
         for id in self.tx.ids(|block| self.tx.is_readable(&block.id)) {
             for entry in self.tx.entries(&id)? {
@@ -193,7 +181,7 @@ impl Records<'_> {
                 }
             }
         }
-        // The first release, which leaves no note of a look, never rewrote a lease as persistent.
+        // State with no note of a look may have persistent leases that are not marked as such.
         // A lease from the same boot as a persistent one was live when the network became so.
         let pinned = leases.iter().filter(|(_, lease)| lease.persistent);
         let pinned = pinned.filter(|_| self.last_look.is_none());
@@ -201,7 +189,7 @@ impl Records<'_> {
         let boot = self.tx.now().boot;
         leases.retain(|(_, lease)| !self.tx.boots().others.contains(&lease.since.boot));
         for (entry, lease) in leases.into_iter().filter(|it| !it.1.is_persistent()) {
-            let pins = network.persistent && lease.attachment().is_some();
+            let pins = view.persistent && lease.attachment().is_some();
             if lease.since.boot != boot {
                 if !(pins && persistent_boots.contains(&lease.since.boot.0)) {
                     self.tx.reclaim(&entry, "a reboot ended it")?;
@@ -223,7 +211,7 @@ impl Records<'_> {
         Ok(())
     }
 
-    /// The first release put every address of the host in the roster, and IPVS adds thousands.
+    /// A stored roster may doubt every address of the host, and IPVS adds thousands of those.
     fn drop_doubts_about_the_host(&mut self) -> Result<()> {
         let Some(mut roster) = self.tx.roster()? else {
             return Ok(());
@@ -255,9 +243,9 @@ impl Records<'_> {
     }
 }
 
-fn settings(network: &ResolvedNetwork) -> u64 {
-    let mut digest = Xxh64::new(network.persistent.into());
-    for pool in network.layout.pools() {
+fn settings(view: &View) -> u64 {
+    let mut digest = Xxh64::new(view.persistent.into());
+    for pool in view.layout.pools() {
         for span in pool.on_request.spans().chain([pool.range]) {
             (span.first.ip(), span.last.ip()).hash(&mut digest);
         }

@@ -5,8 +5,7 @@ use ipnet::IpNet;
 use super::{Error, Records, Result};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
-    BlockId, ClaimState, Lease, Record, ResolvedNetwork, Unrecorded, Verdict, fitted_block,
-    placeholder,
+    BlockId, ClaimState, Lease, Record, Unrecorded, Verdict, View, fitted_block, placeholder,
 };
 use crate::evidence::OwnRecord;
 
@@ -23,7 +22,7 @@ impl Records<'_> {
     /// Makes the files for blocks. Each takes in the records of any files that lie inside it.
     pub fn open_blocks(
         &mut self,
-        network: &ResolvedNetwork,
+        view: &View,
         blocks: &[IpNet],
         claim: &ClaimState,
         opening: Opening,
@@ -35,7 +34,7 @@ impl Records<'_> {
         for &cidr in blocks {
             // Two ranges that share a subnet may ask for the same block.
             if !opened.overlaps(cidr) {
-                taken_in.extend(self.open_block(network, cidr, claim, opening, &lost)?);
+                taken_in.extend(self.open_block(view, cidr, claim, opening, &lost)?);
                 opened = opened.union(&AddressSet::of(cidr));
             }
         }
@@ -51,13 +50,13 @@ impl Records<'_> {
     }
 
     /// Makes blocks with no claim in the cluster, until each of `addresses` is in one.
-    pub fn cover(&mut self, network: &ResolvedNetwork, addresses: &AddressSet) -> Result<()> {
+    pub fn cover(&mut self, view: &View, addresses: &AddressSet) -> Result<()> {
         if addresses.is_empty() {
             return Ok(());
         }
         let (mut covered, mut blocks) = (self.tx.covered(), Vec::new());
         while let Some(address) = addresses.minus(&covered).first() {
-            let pool = network.layout.pool_of(address);
+            let pool = view.layout.pool_of(address);
             let size = pool.map_or(address.family().default_block(), |pool| pool.block_size);
             let Some(cidr) = fitted_block(address, &covered, size) else {
                 break;
@@ -68,16 +67,16 @@ impl Records<'_> {
         if blocks.is_empty() {
             return Ok(());
         }
-        self.open_blocks(network, &blocks, &ClaimState::Local, Opening::Unexplained)
+        self.open_blocks(view, &blocks, &ClaimState::Local, Opening::Unexplained)
     }
 
     /// Rewrites each damaged block, holding each lost address unless it is provably unused.
-    pub fn rebuild_damaged(&mut self, network: &ResolvedNetwork) -> Result<()> {
+    pub fn rebuild_damaged(&mut self, view: &View) -> Result<()> {
         self.for_each_damaged(|records, id| {
-            let lines = records.rewrite(network, id, |records, address, why| {
+            let lines = records.rewrite(view, id, |records, address, why| {
                 // Its holder may be a moment away from using it, so it is the last choice.
                 let at = records.tx.now();
-                let lease = records.stand_in(network, address, why)?;
+                let lease = records.stand_in(view, address, why)?;
                 Ok(lease.map_or(Record::Released { at, by: None }, Record::Leased))
             })?;
             let warning = format_args!("rebuilt {lines} damaged lines of block {}", id.cidr);
@@ -87,11 +86,11 @@ impl Records<'_> {
     }
 
     /// The same after a reboot, which has ended whatever the damaged lines said.
-    pub(super) fn clear_damaged(&mut self, network: &ResolvedNetwork) -> Result<()> {
+    pub(super) fn clear_damaged(&mut self, view: &View) -> Result<()> {
         self.for_each_damaged(|records, id| {
-            let cleared = records.rewrite(network, id, |records, address, why| {
+            let cleared = records.rewrite(view, id, |records, address, why| {
                 if why == Unrecorded::LostPersistent {
-                    let lease = records.stand_in(network, address, why)?;
+                    let lease = records.stand_in(view, address, why)?;
                     return Ok(lease.map_or(Record::Unused, Record::Leased));
                 }
                 Ok(Record::Unused)
@@ -117,7 +116,7 @@ impl Records<'_> {
     /// Rewrites a block with what `replace` gives for each lost record, and counts the lost lines.
     fn rewrite(
         &mut self,
-        network: &ResolvedNetwork,
+        view: &View,
         id: &BlockId,
         replace: impl Fn(&Self, Address, Unrecorded) -> Result<Record>,
     ) -> Result<usize> {
@@ -125,13 +124,13 @@ impl Records<'_> {
         let lines = contents.damaged_lines();
         let is_pinned = |it: &Record| matches!(it, Record::Leased(lease) if lease.is_persistent());
         let mut intact = contents.records.iter().flat_map(|(_, record)| record);
-        let why = loss(network.persistent || intact.any(is_pinned));
+        let why = loss(view.persistent || intact.any(is_pinned));
         let mut records = Vec::new();
         for (address, record) in contents.records {
             records.push(record.map_or_else(|| replace(self, address, why), Ok)?);
         }
         let header = contents.header;
-        let header = header.unwrap_or_else(|| network.header(ClaimState::Local));
+        let header = header.unwrap_or_else(|| view.header(ClaimState::Local));
         self.tx.distrust_lease_files();
         self.tx.put_block(id, header, records, "repair")?;
         Ok(lines)
@@ -140,13 +139,13 @@ impl Records<'_> {
     /// Returns the files that it has taken in.
     fn open_block(
         &mut self,
-        network: &ResolvedNetwork,
+        view: &View,
         cidr: IpNet,
         claim: &ClaimState,
         opening: Opening,
         lost: &AddressSet,
     ) -> Result<Vec<BlockId>> {
-        let id = network.block_id(cidr);
+        let id = view.block_id(cidr);
         let mut inside = self.tx.ids(|block| cidr.contains(&block.id.cidr));
         let mut recorded = self.tx.records_in(cidr)?;
         let lost = lost.union(&inside.iter().map(|file| file.cidr).collect());
@@ -157,9 +156,9 @@ impl Records<'_> {
             let lease = if !may_be_used || recorded.contains_key(&address) {
                 None
             } else if lost.contains(address) {
-                self.stand_in(network, address, loss(network.persistent))?
+                self.stand_in(view, address, loss(view.persistent))?
             } else {
-                self.stand_in(network, address, Unrecorded::New)?
+                self.stand_in(view, address, Unrecorded::New)?
             };
             let record = lease.map(Record::Leased).or(recorded.remove(&address));
             records.push(record.unwrap_or(Record::Unused));
@@ -167,7 +166,7 @@ impl Records<'_> {
         if may_be_used {
             self.tx.distrust_lease_files();
         }
-        let header = network.header(claim.clone());
+        let header = view.header(claim.clone());
         self.tx.put_block(&id, header, records, "claim")?;
         inside.retain(|file| *file != id);
         Ok(inside)
@@ -175,18 +174,13 @@ impl Records<'_> {
 
     /// The lease that an address with no record needs, if any. Exclusions do not matter, nor
     /// whether a pool is configured for it, because the configuration may change back.
-    fn stand_in(
-        &self,
-        network: &ResolvedNetwork,
-        address: Address,
-        why: Unrecorded,
-    ) -> Result<Option<Lease>> {
+    fn stand_in(&self, view: &View, address: Address, why: Unrecorded) -> Result<Option<Lease>> {
         let own = match why {
             Unrecorded::New => OwnRecord::Free,
             Unrecorded::Lost | Unrecorded::LostPersistent => OwnRecord::Nameless,
         };
         let verdict = self.judge.address(address, own)?;
-        let pool = network.layout.pool_of(address);
+        let pool = view.layout.pool_of(address);
         let is_gateway = pool.is_some_and(|pool| pool.gateway == Some(address));
         let is_reserved = pool.is_some_and(|pool| pool.reserved.contains(address));
         if is_gateway || is_reserved && !matches!(verdict, Verdict::InUse(_)) {

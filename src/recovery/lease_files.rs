@@ -5,35 +5,35 @@ use std::collections::BTreeMap;
 
 use super::{Records, Result};
 use crate::address::{Address, AddressSet};
-use crate::allocate::{FileAction, Lease, LeaseFile, ResolvedNetwork, Verdict, file_action};
+use crate::allocate::{FileAction, Lease, LeaseFile, Verdict, View, file_action};
 use crate::evidence::OwnRecord;
 use crate::store::Entry;
 
 type Files = BTreeMap<Address, LeaseFile>;
 
 impl Records<'_> {
-    pub fn reconcile_lease_files(&mut self, network: &ResolvedNetwork) -> Result<()> {
+    pub fn reconcile_lease_files(&mut self, view: &View) -> Result<()> {
         // A repeated ADD is rare and follows trouble, so it takes nothing on trust.
         if self.tx.held().next().is_some() {
             self.tx.distrust_lease_files();
         }
-        self.reconcile_unchecked_lease_files(network)
+        self.reconcile_unchecked_lease_files(view)
     }
 
-    pub fn reconcile_unchecked_lease_files(&mut self, network: &ResolvedNetwork) -> Result<()> {
+    pub fn reconcile_unchecked_lease_files(&mut self, view: &View) -> Result<()> {
         if !self.tx.has_unchecked_lease_files() {
             return Ok(());
         }
         let files = self.tx.lease_files()?;
         let filed: AddressSet = files.keys().copied().collect();
-        if !network.policy().claims_in_cluster {
-            self.cover(network, &network.layout.leasable_of(&filed))?;
+        if view.files_are_claims() {
+            self.cover(view, &view.layout.leasable_of(&filed))?;
         }
         // A DEL has to read the files to free one that is in no block.
         let mut is_settled = filed.minus(&self.tx.covered()).is_empty();
         for id in (self.tx).ids(|block| !block.is_empty() || filed.overlaps(block.id.cidr)) {
             for entry in self.tx.entries(&id)? {
-                is_settled &= self.reconcile_lease_file(network, &entry, &files)?;
+                is_settled &= self.reconcile_lease_file(view, &entry, &files)?;
             }
         }
         if is_settled {
@@ -43,16 +43,12 @@ impl Records<'_> {
     }
 
     /// False if the record and the file still differ.
-    fn reconcile_lease_file(
-        &mut self,
-        network: &ResolvedNetwork,
-        entry: &Entry,
-        files: &Files,
-    ) -> Result<bool> {
+    fn reconcile_lease_file(&mut self, view: &View, entry: &Entry, files: &Files) -> Result<bool> {
         let (address, now) = (entry.address, self.tx.now());
         let (file, lease) = (files.get(&address), entry.record.lease(self.tx.boots()));
-        let (mirrored, persistent) = (network.policy().owns_pools, network.persistent);
-        if mirrored && file.is_none() && self.was_moved(network, entry, files)? {
+        let mirrored = view.own_ranges.contains(address);
+        let persistent = view.persistent;
+        if mirrored && file.is_none() && self.was_moved(view, entry, files)? {
             self.tx
                 .release(entry, "host-local gave its holder another")?;
             return Ok(true);
@@ -94,14 +90,14 @@ impl Records<'_> {
 
     /// Whether host-local has served a DEL and a new ADD for this lease's attachment: a range set
     /// gives one address, and the files name another.
-    fn was_moved(&self, network: &ResolvedNetwork, entry: &Entry, files: &Files) -> Result<bool> {
+    fn was_moved(&self, view: &View, entry: &Entry, files: &Files) -> Result<bool> {
         let lease = entry.record.lease(self.tx.boots());
         let Some(holder) = lease.and_then(Lease::attachment) else {
             return Ok(false);
         };
-        let set = network.layout.set_of(entry.address);
+        let set = view.layout.set_of(entry.address);
         let is_its_new_one = |(other, file): (&Address, &LeaseFile)| {
-            file.holder.as_ref() == Some(holder) && network.layout.set_of(*other) == set
+            file.holder.as_ref() == Some(holder) && view.layout.set_of(*other) == set
         };
         Ok(set.is_some()
             && files.iter().any(is_its_new_one)

@@ -11,8 +11,7 @@ pub use state::State;
 
 use crate::address::AddressSet;
 use crate::allocate::{
-    Attachment, Cause, ClaimState, Holder, Lease, NetnsRef, Ownership, ResolvedNetwork, Roster,
-    Verdict,
+    Attachment, Cause, ClaimState, Holder, Lease, NetnsRef, Ownership, Roster, Verdict, View,
 };
 use crate::evidence::{Interrupted, Judge};
 use crate::store::{LastLook, StoreError, Transaction};
@@ -36,22 +35,22 @@ pub struct Records<'a> {
 
 impl Records<'_> {
     /// Makes the state fit to lease from. When nothing is amiss, this touches no file.
-    pub fn heal(&mut self, network: &ResolvedNetwork) -> Result<()> {
-        let claims = network.cluster.claims.iter().map(|claim| claim.cidr);
-        self.heal_knowing(network, &claims.collect())
+    pub fn heal(&mut self, view: &View) -> Result<()> {
+        let claims = view.granted().iter().map(|claim| claim.cidr);
+        self.heal_knowing(view, &claims.collect())
     }
 
     /// The same, given that the node has used the addresses `claimed`.
-    pub fn heal_knowing(&mut self, network: &ResolvedNetwork, claimed: &AddressSet) -> Result<()> {
+    pub fn heal_knowing(&mut self, view: &View, claimed: &AddressSet) -> Result<()> {
         self.tx.note_arrival()?;
-        let doubtful = self.repair(network, claimed)?;
+        let doubtful = self.repair(view, claimed)?;
         // With a ledger in the cluster, blocks come back through it.
-        if !network.policy().claims_in_cluster {
-            self.take_over_blocks(network)?;
-            self.cover(network, &network.layout.leasable_of(&doubtful))?;
+        if view.files_are_claims() {
+            self.take_over_blocks(view)?;
+            self.cover(view, &view.layout.leasable_of(&doubtful))?;
         }
-        self.reconcile_lease_files(network)?;
-        self.notice_arrival(network)
+        self.reconcile_lease_files(view)?;
+        self.notice_arrival(view)
     }
 
     /// Frees the leases whose holders are provably gone, but for those of an ADD's own `caller`.
@@ -84,20 +83,20 @@ impl Records<'_> {
     }
 
     /// Rebuilds damaged blocks and brings the roster up to date. Returns the addresses in doubt.
-    fn repair(&mut self, network: &ResolvedNetwork, claimed: &AddressSet) -> Result<AddressSet> {
+    fn repair(&mut self, view: &View, claimed: &AddressSet) -> Result<AddressSet> {
         if let Some(doubtful) = self.tx.doubts_of_current_roster().cloned() {
-            self.rebuild_damaged(network)?;
+            self.rebuild_damaged(view)?;
             return Ok(doubtful);
         }
         let (old, boots) = (self.tx.roster()?, self.tx.boots().clone());
-        if old.as_ref().is_some_and(|old| !boots.contains(old.boot)) && !network.persistent {
-            self.clear_damaged(network)?;
+        if old.as_ref().is_some_and(|old| !boots.contains(old.boot)) && !view.persistent {
+            self.clear_damaged(view)?;
         } else {
-            self.rebuild_damaged(network)?;
+            self.rebuild_damaged(view)?;
         }
         let mut blocks = Vec::from_iter(self.tx.blocks().iter().map(|block| block.id.cidr));
         blocks.dedup();
-        let new = Roster::updated(old.as_ref(), blocks, claimed, &boots, network.persistent);
+        let new = Roster::updated(old.as_ref(), blocks, claimed, &boots, view.persistent);
         if old.as_ref() != Some(&new) {
             self.tx.put_roster(&new)?;
         }
@@ -106,19 +105,19 @@ impl Records<'_> {
 
     /// Makes this source's own the blocks that another has left in its pools, and those that this
     /// host seems to have had under another name.
-    fn take_over_blocks(&mut self, network: &ResolvedNetwork) -> Result<()> {
+    fn take_over_blocks(&mut self, view: &View) -> Result<()> {
         let may_be_renamed = !self.tx.hosts().doubtful().is_empty();
         let left = self.tx.ids(|block| {
-            let is_left = match network.ownership(block) {
+            let is_left = match view.ownership(block) {
                 Ownership::OtherSource => true,
                 Ownership::OtherNode => may_be_renamed,
                 _ => false,
             };
-            is_left && block.header.is_some() && network.layout.pool_using(block.id.cidr).is_some()
+            is_left && block.header.is_some() && view.layout.pool_using(block.id.cidr).is_some()
         });
         for id in left {
-            let header = network.header(ClaimState::Local);
-            self.tx.set_header(&id, network.node, header)?;
+            let header = view.header(ClaimState::Local);
+            self.tx.set_header(&id, view.node, header)?;
         }
         Ok(())
     }

@@ -6,10 +6,10 @@ use std::io;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::Watched;
+use super::watched::Watched;
 use crate::address::Family;
 use crate::host::routes::{Hop, RouteTable, Routes};
-use crate::supply::kubernetes::BlockClaim;
+use crate::source::kubernetes::BlockClaim;
 
 #[derive(Serialize)]
 pub struct Route {

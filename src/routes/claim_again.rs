@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
-use super::Watched;
+use super::watched::Watched;
 use crate::allocate::{Block, ClaimState, Origin};
+use crate::cluster::{PATIENTLY, Result};
+use crate::source::kubernetes::{BlockClaim, Kubernetes};
 use crate::store::{Mode, Scope};
-use crate::supply::kubernetes::BlockClaim;
-use crate::supply::{ClusterSession, Network, PATIENTLY, Result};
 
 /// For a block that could not be claimed again, such as one that another node has.
 const RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -27,16 +27,16 @@ impl ClaimKeeper {
     pub fn review<'a>(
         &mut self,
         watched: &Watched,
-        network: &Network,
+        source: &Kubernetes,
         claims: impl Iterator<Item = &'a BlockClaim>,
         was_listed: bool,
     ) -> Result<()> {
         let own = claims.filter(|it| watched.has(&it.spec) && it.nodes().contains(&&*watched.node));
         let own = Vec::from_iter(own);
-        let tx = network.state.begin(Scope::Room, Mode::DryRun)?;
+        let tx = source.network.state.begin(Scope::Room, Mode::DryRun)?;
 
         let is_forgotten = |block: &&Block| {
-            block.is_of(network.source.header_name())
+            block.is_of(&source.header_name)
                 && matches!(block.claim_state(), Some(ClaimState::Claimed(_)))
                 && own.iter().all(|claim| claim.spec.cidr != block.id.cidr)
         };
@@ -47,7 +47,7 @@ impl ClaimKeeper {
         let returned = own.iter().filter(has_no_file).map(|claim| claim.spec.cidr);
         let amiss = BTreeSet::from_iter(forgotten.chain(returned));
 
-        let name = network.name().to_owned();
+        let name = source.network.name().to_owned();
         if amiss.is_empty() {
             self.tried.remove(&name);
             return Ok(());
@@ -57,6 +57,6 @@ impl ClaimKeeper {
             return Ok(());
         }
         self.tried.insert(name, (amiss, Instant::now()));
-        ClusterSession::new(network, None).refresh_now(PATIENTLY)
+        source.refresh_now(PATIENTLY)
     }
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::adjust::{Adjusted, adjust};
 use super::claim_again::ClaimKeeper;
-use super::{Error, Watched};
+use super::error::Error;
+use super::watched::Watched;
 use crate::config::Access;
 use crate::host::{self, routes::RouteTable};
+use crate::source::kubernetes::{BlockClaim, Mirror, PoolResource};
 use crate::store::{RouteNote, Store};
-use crate::supply::kubernetes::{BlockClaim, Mirror, PoolResource};
 
 /// The kernel drops routes with their link, and the configuration may change. No claim tells of either.
 pub const REVIEW_EVERY: Duration = Duration::from_secs(10);
@@ -81,7 +82,7 @@ impl Watcher {
             std::mem::replace(&mut self.listings_seen, claims.listings) != claims.listings;
         for watched in networks {
             let reviewed = watched
-                .open(|network| (self.keeper).review(watched, network, claims.iter(), was_listed));
+                .open(|source| (self.keeper).review(watched, source, claims.iter(), was_listed));
             events.extend(reviewed.err().map(|error| {
                 Event::Warning(format!("cannot claim this node's blocks again: {error}"))
             }));

@@ -47,7 +47,7 @@ impl HostLocalFolder {
     /// Takes host-local's lock, unless it is the file that `ours` already holds.
     pub fn lock(&self, ours: &Lock) -> Result<Option<Lock>> {
         let path = self.path.join("lock");
-        if ours.is(&path) {
+        if ours.is(&path)? {
             return Ok(None);
         }
         Lock::take(&path, LOCK_TIMEOUT).map(Some)

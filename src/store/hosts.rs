@@ -41,7 +41,7 @@ impl Store {
             ended: false,
             last_active: None,
         };
-        let booted = SystemTime::now().checked_sub(now.uptime());
+        let booted = host::wall_clock().checked_sub(now.uptime());
         hosts.arrive(
             me,
             booted.unwrap_or(SystemTime::UNIX_EPOCH),

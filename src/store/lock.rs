@@ -54,9 +54,9 @@ impl Lock {
     }
 
     /// Whether `path` names the file held; locking it a second time would wait for ever.
-    pub fn is(&self, path: &Path) -> bool {
-        path.metadata()
-            .is_ok_and(|status| (status.dev(), status.ino()) == self.identity)
+    pub fn is(&self, path: &Path) -> Result<bool> {
+        let status = if_exists(path.metadata()).doing("read", path)?;
+        Ok(status.is_some_and(|status| (status.dev(), status.ino()) == self.identity))
     }
 }
 

@@ -184,21 +184,18 @@ fn sync_parent(path: &Path) -> Result<()> {
 /// temporary name per folder is enough, and a killed call leaves no more than that behind.
 fn replace_file(path: &Path, bytes: &[u8], durable: bool) -> Result<()> {
     path.parent().map_or(Ok(()), make_folder)?;
-    let draft = path.with_file_name(".draft");
-    let written = private_file()
-        .truncate(true)
-        .open(&draft)
-        .and_then(|mut file| {
-            file.write_all(bytes)?;
-            if durable {
-                file.sync_all()?;
-            }
-            fs::rename(&draft, path)
-        });
-    if written.is_err() {
-        let _ = fs::remove_file(&draft);
-    }
-    written.doing("write", path)?;
+    let write = || {
+        let folder = path.parent().unwrap_or(path);
+        let open = |draft: &Path| private_file().truncate(true).open(draft);
+        let mut draft =
+            (tempfile::Builder::new().prefix(".draft").rand_bytes(0)).make_in(folder, open)?;
+        draft.as_file_mut().write_all(bytes)?;
+        if durable {
+            draft.as_file().sync_all()?;
+        }
+        draft.persist(path).map_err(std::io::Error::from)
+    };
+    write().doing("write", path)?;
     if durable {
         sync_parent(path)?;
     }

@@ -6,6 +6,8 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use tempfile::TempPath;
+
 use super::{Result, Store, is_still_at, private_file};
 use crate::config::is_identifier;
 use crate::host::{Doing, if_exists};
@@ -27,8 +29,9 @@ impl Store {
         if file.try_lock().is_err() || !is_still_at(&file, &draft) {
             return Ok(());
         }
-        let written = (file.set_len(0)).and_then(|()| file.write_all(json));
-        Ok((written.and_then(|()| fs::rename(&draft, &path))).doing("write", &path)?)
+        let draft = TempPath::try_from_path(draft).doing("write", &path)?;
+        (file.set_len(0).and_then(|()| file.write_all(json))).doing("write", &path)?;
+        Ok(draft.persist(&path).doing("write", &path)?)
     }
 
     pub fn saved_config_path(&self) -> PathBuf {

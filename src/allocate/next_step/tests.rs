@@ -1,15 +1,20 @@
+use super::super::Claims;
 use super::super::examples::{Example, NOW, address, blocks, claim};
 use super::*;
 use Example::{Cluster, Pools, Range};
 
-fn step(network: &ResolvedNetwork, files: &str, requested: Option<u8>, tried: &Tried) -> String {
+fn step(view: &View, files: &str, requested: Option<u8>, tried: &Tried) -> String {
     let demand = Demand {
         set: 0,
-        pools: network.layout.pools().collect(),
+        pools: view.layout.pools().collect(),
         requested: requested.map(address),
     };
-    match Attempt::new(network, &blocks(files), &[], tried, NOW).next_step(&[demand]) {
-        Ok(Step::Claim(_)) => "Claim".to_owned(),
+    match Attempt::new(view, &blocks(files), &[], tried, NOW).next_step(&[demand]) {
+        Ok(Step::Short(needs)) if view.files_are_claims() => {
+            let blocks = needs.iter().filter_map(BlockRequest::lowest_block);
+            format!("Open({:?})", Vec::from_iter(blocks))
+        }
+        Ok(Step::Short(_)) => "Claim".to_owned(),
         Ok(step) => format!("{step:?}"),
         Err(refusal) => refusal.to_string(),
     }
@@ -44,28 +49,28 @@ fn an_address_is_chosen_in_the_documented_order() {
             "Lease([10.0.0.0])",
         ),
     ] {
-        let found = step(&example.network(), files, None, &Tried::default());
+        let found = step(&example.view(), files, None, &Tried::default());
         assert_eq!(found, expected, "{example:?} {files}");
     }
 }
 
 #[test]
 fn a_block_is_got_only_after_reclaiming_and_within_the_limit() {
-    let mut limited = Pools.network();
+    let mut limited = Pools.view();
     limited.max_blocks = Some(1);
-    let mut exhausted = Cluster.network();
+    let mut exhausted = Cluster.view();
     let pool = exhausted.layout.sets[0][0].cidr;
-    exhausted.cluster.exhausted = vec![(pool, "it is all claimed".into())];
-    for (network, expected) in [
-        (Pools.network(), "Open([10.0.0.4/30])"),
-        (Cluster.network(), "Claim"),
+    exhausted.exhausted = vec![(pool, "it is all claimed".into())];
+    for (view, expected) in [
+        (Pools.view(), "Open([10.0.0.4/30])"),
+        (Cluster.view(), "Claim"),
         (limited, "(maxBlocksPerNode is 1)"),
         (
             exhausted,
             "32 for all nodes, 4 of them leased here, 0 reserved, and it is all claimed",
         ),
     ] {
-        let found = step(&network, "0:####", None, &reclaimed());
+        let found = step(&view, "0:####", None, &reclaimed());
         assert!(found.ends_with(expected), "{found}");
     }
 }
@@ -80,7 +85,7 @@ fn a_requested_address_is_given_claimed_or_refused() {
         (Cluster, 9, Tried::default(), "Claim"),
         (Cluster, 1, Tried::default(), "Claim"),
     ] {
-        let found = step(&example.network(), "0:#r..", Some(last), &tried);
+        let found = step(&example.view(), "0:#r..", Some(last), &tried);
         assert_eq!(found, expected, "{example:?} {last}");
     }
 }
@@ -91,26 +96,23 @@ fn the_hosts_own_addresses_are_passed_over() {
         on_host: AddressSet::of(address(1)),
         ..reclaimed()
     };
-    let network = Pools.network();
-    assert_eq!(step(&network, "0:#...", None, &tried), "Lease([10.0.0.2])");
-    assert!(step(&network, "0:#...", Some(1), &tried).ends_with("has it on an interface"));
+    let view = Pools.view();
+    assert_eq!(step(&view, "0:#...", None, &tried), "Lease([10.0.0.2])");
+    assert!(step(&view, "0:#...", Some(1), &tried).ends_with("has it on an interface"));
 }
 
 #[test]
 fn an_old_bridges_subnet_serves_only_when_no_block_can_be_claimed() {
-    let mut network = Cluster.network();
-    network.cluster.claims = vec![claim("10.0.0.0/30")];
-    network.cluster.last_resort = AddressSet::of(network.cluster.claims[0].cidr);
-    assert_eq!(
-        step(&network, "0:#...:claimed", None, &reclaimed()),
-        "Claim"
-    );
+    let mut view = Cluster.view();
+    view.claims = Claims::Granted(vec![claim("10.0.0.0/30")]);
+    view.last_resort = AddressSet::of(view.granted()[0].cidr);
+    assert_eq!(step(&view, "0:#...:claimed", None, &reclaimed()), "Claim");
     let silent = Tried {
         ledger_silent: true,
         ..reclaimed()
     };
     assert_eq!(
-        step(&network, "0:#...:claimed", None, &silent),
+        step(&view, "0:#...:claimed", None, &silent),
         "Lease([10.0.0.1])"
     );
 }

@@ -18,13 +18,20 @@ pub struct Node<'a> {
 }
 
 struct Disk {
-    /// Its `cluster.claims` are the cache.
-    network: ResolvedNetwork<'static>,
+    /// Its claims are the cache.
+    network: View<'static>,
     blocks: Vec<Block>,
     claiming: bool,
 }
 
 impl Disk {
+    fn cached(&mut self) -> &mut Vec<Claim> {
+        match &mut self.network.claims {
+            Claims::Granted(claims) => claims,
+            Claims::Files => unreachable!("the example has a ledger in the cluster"),
+        }
+    }
+
     fn held(&self) -> AddressSet {
         (self.blocks.iter()).fold(AddressSet::default(), |all, it| all.union(&it.held()))
     }
@@ -63,12 +70,12 @@ impl Disk {
     }
 
     fn forget(&mut self, cidr: IpNet) {
-        self.network.cluster.claims.retain(|it| it.cidr != cidr);
+        self.cached().retain(|it| it.cidr != cidr);
     }
 
     fn install(&mut self, stored: &Stored) {
         self.forget(stored.cidr);
-        self.network.cluster.claims.push(granted(stored));
+        self.cached().push(granted(stored));
         self.put(stored.cidr, ClaimState::Claimed(stored.reference.clone()));
         self.claiming = false;
     }
@@ -197,9 +204,9 @@ impl<'a> Node<'a> {
                 confirmed: disk.blocks.iter().any(|block| names(block, claim)),
                 origin: Origin::Node,
                 share: None,
-                heir: None,
+                inherited_by: None,
             }));
-            let relied_on = disk.network.cluster.claims.iter().map(|it| it.cidr);
+            let relied_on = disk.network.granted().iter().map(|it| it.cidr);
             let history = if std::mem::take(&mut disk.claiming) {
                 History::Incomplete
             } else {
@@ -207,7 +214,7 @@ impl<'a> Node<'a> {
             };
             let claims = listed.iter().map(|it| it.claim.clone());
             let usable = claims.filter(|it| disk.blocks.iter().any(|block| it.backs(block)));
-            disk.network.cluster.claims = usable.collect();
+            *disk.cached() = usable.collect();
             let actions = reconcile(&disk.network, &disk.blocks, &listed, &history);
             for action in &actions {
                 if let Action::Adopt(cidr) = *action {
@@ -226,7 +233,7 @@ impl<'a> Node<'a> {
         }
         for spare in self.on_disk(|disk| spare_blocks(&disk.network, &disk.blocks, NOW)) {
             let cidr = spare.id.cidr;
-            let cached = self.on_disk(|disk| disk.network.cluster.claims.clone());
+            let cached = self.on_disk(|disk| disk.cached().clone());
             let mut claims = cached.iter().chain(listed.iter().map(|it| &it.claim));
             self.give_back(cidr, claims.find(|it| it.cidr == cidr))
                 .await;
@@ -305,7 +312,7 @@ impl<'a> Node<'a> {
         match self.on_disk(|disk| next_yield(&disk.network, &disk.blocks, range, &none)) {
             Some(Yield::Halve(_, whole)) => self.halve(&whole).await,
             Some(Yield::Return(id)) => {
-                let cached = self.on_disk(|disk| disk.network.cluster.claims.clone());
+                let cached = self.on_disk(|disk| disk.cached().clone());
                 (self.give_back(id.cidr, cached.iter().find(|it| it.cidr == id.cidr))).await;
             }
             None => {}
@@ -342,7 +349,7 @@ impl<'a> Node<'a> {
         self.on_disk(|disk| {
             disk.blocks.retain(|it| it.id.cidr != whole.cidr);
             disk.forget(whole.cidr);
-            (disk.network.cluster.claims).extend(written.iter().map(granted));
+            disk.cached().extend(written.iter().map(granted));
         });
         self.world.halvings.set(self.world.halvings.get() + 1);
         if self.give_up(whole).await {

@@ -17,24 +17,22 @@ struct Manifest {
 }
 
 /// A runtime's configuration is JSON, and has no `apiVersion`.
-pub fn is_manifest(file: &Path, text: &[u8]) -> bool {
+pub fn is_manifest(file: &Path, text: &str) -> bool {
     let extension = file.extension().and_then(|it| it.to_str());
-    match Json::parse(text) {
+    match Json::parse(text.as_bytes()) {
         Ok(json) => Field::root(&json).is_ok_and(|root| root.get("apiVersion").is_some()),
         Err(_) if matches!(extension, Some("conf" | "conflist" | "json")) => false,
-        Err(_) => String::from_utf8_lossy(text).contains("apiVersion"),
+        Err(_) => text.contains("apiVersion"),
     }
 }
 
 /// Other kinds of object are passed over, as is one that leaves its configuration to a file.
-pub fn read(text: &[u8]) -> Result<Vec<NetworkAttachment>> {
+pub fn read(text: &str) -> Result<Vec<NetworkAttachment>> {
     // The lines around a fault may hold a credential.
     let unusable =
         |error: serde_saphyr::Error| format!("it is not usable YAML: {}", error.without_snippet());
     let mut objects = Vec::new();
-    for document in
-        serde_saphyr::from_slice_multiple::<serde_json::Value>(text).map_err(unusable)?
-    {
+    for document in serde_saphyr::from_multiple::<serde_json::Value>(text).map_err(unusable)? {
         match Manifest::deserialize(&document) {
             Ok(list) if list.kind.ends_with("List") => objects.extend(list.items),
             _ => objects.push(document),

@@ -10,24 +10,23 @@ use crate::cli::Result;
 use crate::cli::output::warn;
 use crate::cni::Version;
 use crate::config::{ConfigError, Field, Json, Locator, MAX_BYTES};
-use crate::host::Doing;
+use crate::host::{self, Doing};
 use crate::store::Store;
 
 const EXTENSIONS: [&str; 5] = ["conf", "conflist", "json", "yaml", "yml"];
 const OWN_TYPE: &str = "block-ipam";
 /// The plugins whose name the executable may have been given.
 const BORROWED_TYPES: [&str; 3] = ["host-local", "calico-ipam", "whereabouts"];
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 impl Configs {
     /// A file that was `named` must be for us. One found in a folder may be another plugin's.
     pub(super) fn read(
         &self,
         file: &Path,
-        bytes: &[u8],
+        contents: &Contents,
         named: bool,
     ) -> Result<Vec<Result<Loaded>>> {
-        let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+        let text = &*contents.text;
         let is_manifest = attachments::is_manifest(file, text);
         let found = if is_manifest {
             sections_in_manifests(file, text)
@@ -35,7 +34,7 @@ impl Configs {
             sections_in(file, text, None, named)
         };
         let mut ours = match found {
-            Err(error) if !named && !String::from_utf8_lossy(text).contains(OWN_TYPE) => {
+            Err(error) if !named && !text.contains(OWN_TYPE) => {
                 warn(format_args!("{} is passed over: {error}", file.display()));
                 return Ok(Vec::new());
             }
@@ -48,7 +47,7 @@ impl Configs {
             );
         }
         ours.retain(|(name, _)| self.wants(name));
-        if !ours.is_empty() && !is_manifest && text.len() < bytes.len() {
+        if !ours.is_empty() && !is_manifest && contents.has_byte_order_mark {
             warn(format_args!(
                 "{} starts with a byte order mark, which container runtimes refuse; save it as \
                  UTF-8 without one",
@@ -72,9 +71,15 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+#[derive(Clone)]
+pub struct Contents {
+    pub text: String,
+    pub has_byte_order_mark: bool,
+}
+
 /// `-` is standard input, which a command that keeps running needs more than once.
-pub fn contents(file: &Path) -> Result<Vec<u8>> {
-    static INPUT: OnceLock<std::result::Result<Vec<u8>, String>> = OnceLock::new();
+pub fn contents(file: &Path) -> Result<Contents> {
+    static INPUT: OnceLock<std::result::Result<Contents, String>> = OnceLock::new();
     let read = |source: &mut dyn Read| {
         let mut bytes = Vec::new();
         let read = source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
@@ -82,7 +87,10 @@ pub fn contents(file: &Path) -> Result<Vec<u8>> {
         if bytes.len() > MAX_BYTES {
             return Err(ConfigError::TooLarge.to_string());
         }
-        Ok(bytes)
+        Ok(Contents {
+            text: host::text_of(&bytes),
+            has_byte_order_mark: encoding_rs::Encoding::for_bom(&bytes).is_some(),
+        })
     };
     if file == "-" {
         return Ok(INPUT.get_or_init(|| read(&mut io::stdin())).clone()?);
@@ -94,10 +102,10 @@ pub fn contents(file: &Path) -> Result<Vec<u8>> {
 type Sections = Vec<(String, Result<Loaded>)>;
 
 /// One that is wrong spoils no other.
-fn sections_in_manifests(file: &Path, text: &[u8]) -> Result<Sections> {
+fn sections_in_manifests(file: &Path, text: &str) -> Result<Sections> {
     let mut all = Sections::new();
     for attachment in attachments::read(text)? {
-        let (name, config) = (attachment.name(), attachment.spec.config.as_bytes());
+        let (name, config) = (attachment.name(), &attachment.spec.config);
         let found = sections_in(file, config, Some(name), true);
         for (network, section) in found.unwrap_or_else(|error| vec![(name.into(), Err(error))]) {
             let mut section =
@@ -113,13 +121,8 @@ fn sections_in_manifests(file: &Path, text: &[u8]) -> Result<Sections> {
 }
 
 /// As in Multus, a configuration with no name has that of its `attachment`.
-fn sections_in(
-    file: &Path,
-    text: &[u8],
-    attachment: Option<&str>,
-    named: bool,
-) -> Result<Sections> {
-    let mut json = Json::parse(text)?;
+fn sections_in(file: &Path, text: &str, attachment: Option<&str>, named: bool) -> Result<Sections> {
+    let mut json = Json::parse(text.as_bytes())?;
     if let (None, Some(name)) = (Field::root(&json)?.get("name"), attachment) {
         let mut members = json.members().to_vec();
         members.retain(|(key, _)| !key.eq_ignore_ascii_case("name"));

@@ -19,8 +19,9 @@ use crate::config::{Access, Config, ConfigError, DEFAULT_DATA_DIR, Field, Locato
 use crate::evidence::Caller;
 use crate::host;
 use crate::inspect::report::{Depth, Report};
+use crate::node::Network;
+use crate::source::Source;
 use crate::store::{Log, Store};
-use crate::supply::Network;
 
 pub const DEFAULT_FOLDER: &str = "/etc/cni/net.d";
 
@@ -129,7 +130,7 @@ impl Gathered<Loaded> {
         for loaded in &mut self.items {
             loaded.config.locator.log_file = None;
         }
-        let reports = self.visit(|network| Ok(Report::take(network, depth)?));
+        let reports = self.visit(|source| Ok(Report::take(source, depth)?));
         reports
             .items
             .iter()
@@ -139,7 +140,7 @@ impl Gathered<Loaded> {
     }
 
     /// Opens each network for `work`.
-    pub fn visit<T>(&self, mut work: impl FnMut(&Network) -> Result<T>) -> Gathered<T> {
+    pub fn visit<T>(&self, mut work: impl FnMut(&Source) -> Result<T>) -> Gathered<T> {
         self.try_map(|loaded| loaded.open(&mut work))
     }
 }
@@ -168,13 +169,10 @@ impl Loaded {
         })
     }
 
-    pub fn open<T>(&self, work: impl FnOnce(&Network) -> Result<T>) -> Result<T> {
+    pub fn open<T>(&self, work: impl FnOnce(&Source) -> Result<T>) -> Result<T> {
         let log = Log::new(&self.config.locator);
-        let mut network = Network::open(&self.config, &log, Caller::Operator)?;
-        if let Some(access) = &self.access {
-            network.use_access(access);
-        }
-        work(&network)
+        let network = Network::open(&self.config, &log, Caller::Operator)?;
+        work(&Source::with_access(&network, self.access.as_ref())?)
     }
 }
 
@@ -187,10 +185,14 @@ impl Configs {
     }
 
     /// The sections of files that are yet to be written. Each file must have one.
-    pub fn sections_in(files: &[(PathBuf, Vec<u8>)]) -> Gathered<Loaded> {
+    pub fn sections_in(files: &[(PathBuf, String)]) -> Gathered<Loaded> {
         let mut all = Gathered::none(0);
-        for (file, bytes) in files {
-            all.keep_all(file, Configs::default().read(file, bytes, true));
+        for (file, text) in files {
+            let contents = files::Contents {
+                text: text.clone(),
+                has_byte_order_mark: false,
+            };
+            all.keep_all(file, Configs::default().read(file, &contents, true));
         }
         all
     }

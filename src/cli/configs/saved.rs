@@ -15,8 +15,8 @@ const UNKNOWN: &[u8] = br#"{"capabilities": {"ipRanges": true}, "ipam": {"type":
 pub fn load(data_dir: &Path, name: &str) -> Result<Loaded> {
     let file = Store::at(&Locator::found(data_dir, name, None)).saved_config_path();
     let saved = file.exists().then(|| contents(&file)).transpose()?;
-    // Release 0.1.0 saved none, and a power cut may have left it empty.
-    let saved = saved.as_deref().and_then(|it| Json::parse(it).ok());
+    // The state may be from before its first ADD saved one, or a power cut may have emptied it.
+    let saved = (saved.as_ref()).and_then(|saved| Json::parse(saved.text.as_bytes()).ok());
     let is_known = saved.is_some();
     let json = saved.map_or_else(|| Json::parse(UNKNOWN), Ok)?;
     let root = Field::root(&json)?;

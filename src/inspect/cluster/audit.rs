@@ -9,7 +9,7 @@ use super::networks::{Claim, Network};
 use super::pods::PodAddress;
 use crate::address::Span;
 use crate::inspect::report::Kind;
-use crate::supply::ClusterLedger;
+use crate::source::ClusterLedger;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct ClusterFinding {

@@ -6,8 +6,6 @@ mod networks;
 mod pods;
 mod usage;
 
-use std::time::Duration;
-
 pub use audit::ClusterFinding;
 pub use usage::{Filter, NetworkUsage, PodView, PoolView};
 
@@ -17,9 +15,6 @@ use networks::Network;
 use pods::{Attachments, PodAddress};
 
 type Result<T> = std::result::Result<T, ApiError>;
-
-/// For each page of a list.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Is told what is being read, and how many have been so far.
 pub type Progress<'a> = &'a dyn Fn(&str, usize);
@@ -41,7 +36,6 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(api: &'a Api, progress: Progress<'a>) -> Reader<'a> {
-        api.allow(PATIENCE);
         Reader {
             api,
             progress,
@@ -49,14 +43,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// To be called for each object of a list, which may then be of any length.
+    /// To be called for each object of a list.
     fn ticker(&self, what: &'static str) -> impl FnMut() + use<'a> {
-        let (api, progress, mut count) = (self.api, self.progress, 0);
+        let (progress, mut count) = (self.progress, 0);
         progress(what, count);
         move || {
             count += 1;
             if count % 500 == 0 {
-                api.allow(PATIENCE);
                 progress(what, count);
             }
         }
@@ -64,7 +57,6 @@ impl<'a> Reader<'a> {
 
     /// What the credentials may not read is left out with a warning.
     fn optional<T: Default>(&mut self, what: &str, result: Result<T>) -> Result<T> {
-        self.api.allow(PATIENCE);
         match result {
             Err(error) if error.is(403) || matches!(error, ApiError::Setup { .. }) => {
                 self.warnings.push(format!("{what} are left out: {error}"));

@@ -9,9 +9,9 @@ use super::{Reader, Result};
 use crate::address::{AddressSet, Span};
 use crate::config::{Layout, Rules};
 use crate::kube::Node;
-use crate::supply::ClusterLedger;
-use crate::supply::calico::{BlockSummary, Calico};
-use crate::supply::kubernetes::{BlockClaim, PoolNote, PoolResource, pools_of};
+use crate::source::ClusterLedger;
+use crate::source::calico::{BlockSummary, IpamBlocks};
+use crate::source::kubernetes::{BlockClaim, PoolNote, PoolResource, pools_of};
 
 #[derive(Default)]
 pub struct Network {
@@ -19,7 +19,7 @@ pub struct Network {
     /// `None` for the podCIDRs.
     pub ledger: Option<ClusterLedger>,
     pub address_space: String,
-    /// The largest first. A claim of release 0.1.0 names none.
+    /// The largest first. A claim may name none.
     pub pools: Vec<Pool>,
     /// In order of address.
     pub claims: Vec<Claim>,
@@ -86,7 +86,7 @@ impl Reader<'_> {
     }
 
     fn calico(&self) -> Result<(Vec<IpNet>, Vec<BlockSummary>)> {
-        let (calico, mut blocks) = (Calico::of_cluster(self.api), Vec::new());
+        let (calico, mut blocks) = (IpamBlocks::of_cluster(self.api), Vec::new());
         let (pools, mut tick) = (calico.pool_cidrs()?, self.ticker("Calico's blocks"));
         calico.for_each_block(|block| {
             tick();

@@ -8,7 +8,7 @@ use super::{Census, Reader, Result};
 use crate::address::{Address, AddressSet};
 use crate::config::{Field, Json, is_flat};
 use crate::kube::{NetworkAttachment, PodObject};
-use crate::supply::ClusterLedger;
+use crate::source::ClusterLedger;
 
 pub struct PodAddress {
     pub address: Address,

@@ -9,7 +9,6 @@ use super::Facts;
 use super::usage::{BlockState, BlockUsage, LeaseState, LeaseView};
 use crate::address::{AddressSet, Span};
 use crate::allocate::blocks_in;
-use crate::config::Source;
 use crate::store::RouteNote;
 
 /// Gravest first.
@@ -125,7 +124,7 @@ impl Facts<'_> {
     }
 
     fn audit_ledger(&self, found: &mut Findings) {
-        let source = self.network.source.describe();
+        let source = &self.description;
         if let Some(hazard) = source.hazard {
             found.add(Kind::Configuration, "ledger", hazard);
         }
@@ -169,8 +168,7 @@ impl Facts<'_> {
 
     fn audit_routes(&self, found: &mut Findings) {
         let store = &self.network.state.store;
-        let is_watched = matches!(self.network.config.source, Source::Kubernetes { .. });
-        let Some(note) = store.route_note().filter(|_| is_watched) else {
+        let Some(note) = store.route_note().filter(|_| self.description.needs_routes) else {
             return;
         };
         if note.is_stale(self.snapshot.now) {
@@ -205,11 +203,10 @@ impl Facts<'_> {
         }
         let eligible = self.layout.pools().flat_map(|it| it.eligible.spans());
         let mut ours = self.layout.on_request().union(&eligible.collect());
-        if let Some(resolved) = &self.resolved {
+        if let Some(view) = &self.view {
             // The rest of a shared pool is the other program's to give, as Calico does to its tunnel.
-            if resolved.policy().shares_blocks {
-                ours = resolved.usable(&self.snapshot.blocks, resolved.node);
-            }
+            let usable = view.usable(&self.snapshot.blocks, view.node);
+            ours = (ours.minus(&view.shared_blocks)).union(&usable.intersect(&view.shared_blocks));
             ours = ours.minus(&self.former_gateways());
         }
         for (addresses, detail) in [
@@ -290,7 +287,7 @@ impl Facts<'_> {
             let why = match self.layout.pool_of(address) {
                 // A pod may ask for an address that an IPReservation keeps back.
                 Some(pool)
-                    if self.network.source.policy().shares_blocks
+                    if (self.view.iter()).any(|view| view.shared_blocks.contains(address))
                         && pool.options.exclude.contains(address) =>
                 {
                     continue;

@@ -19,11 +19,13 @@ pub use usage::{BlockState, BlockUsage, LeaseState, LeaseView, PoolUsage};
 
 use super::Extent;
 use crate::address::{Address, AddressSet, Span};
-use crate::allocate::{OwnClaim, ResolvedNetwork};
+use crate::allocate::View;
+use crate::cluster::{Error, LedgerError, Listed};
 use crate::config::{ConfigError, Layout};
 use crate::host;
+use crate::node::{self, Network};
+use crate::source::{Description, Shares, Source};
 use crate::store::Counts;
-use crate::supply::{ClusterCache, Error, Files, LedgerError, Listed, Network};
 use observed::Observed;
 use shared::OwnShares;
 use snapshot::Snapshot;
@@ -102,10 +104,11 @@ pub struct Report {
 /// All that a report is worked out from.
 struct Facts<'a> {
     network: &'a Network<'a>,
+    description: Description<'a>,
     snapshot: Snapshot,
     observed: Observed,
     /// `None` if neither the API nor the cache could say.
-    resolved: Option<ResolvedNetwork<'a>>,
+    view: Option<View<'a>>,
     layout: Rc<Layout>,
     /// Present if blocks are shared, and the ledger answered.
     own_shares: Option<OwnShares>,
@@ -116,7 +119,8 @@ struct Facts<'a> {
 }
 
 impl Report {
-    pub fn take(network: &Network, depth: Depth) -> Result<Report, Error> {
+    pub fn take(source: &Source, depth: Depth) -> Result<Report, Error> {
+        let network = source.network();
         let name = network.name();
         let mut warnings = Vec::new();
         if !network.config.is_known {
@@ -126,23 +130,35 @@ impl Report {
         }
         // The files come first: a block in them was claimed before the ledger is asked.
         let snapshot = Snapshot::take(network)?;
-        let (resolved, answer) = match resolve(network, &snapshot) {
-            Ok((resolved, answer)) => (Some(resolved), answer),
-            Err(error @ Error::Config(ConfigError::Invalid { .. })) => return Err(error),
+        let (mut api_up, mut own_shares) = (false, None);
+        let view = match source.ask(ASK_TIME, &snapshot.blocks, snapshot.now) {
+            Some(Ok(current)) => {
+                api_up = true;
+                if let Some(shares) = current.shares {
+                    own_shares = Some(shares_of(shares, network, &snapshot)?);
+                }
+                Ok(Some(current.view))
+            }
+            Some(Err(error @ Error::Ledger(_))) => last_learnt(source, error).map(Some),
+            Some(Err(error)) => Err(error),
+            None => source.cached_view(snapshot.now),
+        };
+        let view = match view {
+            Ok(view) => view,
+            Err(error @ Error::Node(node::Error::Config(ConfigError::Invalid { .. }))) => {
+                return Err(error);
+            }
             Err(error) => {
                 warnings.push(format!(
                     "network {name} is shown from this host's files alone: {error}"
                 ));
-                (None, None)
+                None
             }
         };
-        let mut api_up = answer.is_some();
-        let shared = answer.filter(|_| network.source.policy().shares_blocks);
-        let own_shares = shared.map(|it| it.shares(network, &snapshot)).transpose()?;
         let (mut claims, mut refusal) = (None, None);
-        network.allow(if api_up { LIST_TIME } else { SECOND_TRY });
-        let ledger = network.ledger().filter(|_| depth != Depth::Node);
-        match ledger.map(|ledger| ledger.list()) {
+        let time = if api_up { LIST_TIME } else { SECOND_TRY };
+        let listed = (depth != Depth::Node).then(|| source.list_claims(time));
+        match listed.flatten() {
             Some(Ok(listed)) => claims = Some(listed),
             Some(Err(error)) => {
                 warnings.push(format!(
@@ -153,37 +169,39 @@ impl Report {
             }
             None => {}
         }
-        let layout = match &resolved {
-            Some(resolved) => resolved.layout.clone(),
-            None => network.source.layout(None).unwrap_or_default(),
+        let layout = match &view {
+            Some(view) => view.layout.clone(),
+            None => source.written_layout().unwrap_or_default(),
         };
 
         let facts = Facts {
             observed: Observed::take(network, &snapshot, &layout, depth)?,
             network,
+            description: source.describe(),
             snapshot,
-            resolved,
+            view,
             layout,
             own_shares,
             claims,
             refusal,
         };
         let (blocks, leases) = (facts.blocks(), facts.leases());
-        let (source, policy) = (network.source.describe(), network.source.policy());
-        let files_are_all_claims = !policy.claims_in_cluster && !policy.owns_pools;
+        let description = &facts.description;
+        let shares_pools = description.cluster_records.is_some();
+        let files_are_all_claims = description.ledger.is_some() && !shares_pools;
         Ok(Report {
             name: name.to_owned(),
             node: network.node.clone(),
-            mode: source.mode(),
-            ledger: source.ledger,
+            mode: description.mode(),
+            ledger: description.ledger,
             cluster_wide: facts.claims.is_some(),
             knows_all_claims: facts.claims.is_some() || files_are_all_claims,
-            shares_pools: policy.claims_in_cluster,
+            shares_pools,
             counts: network.state.store.counts(),
             pools: facts.pools(&blocks, &leases),
             findings: facts.findings(&blocks, &leases),
-            api_up: network.api().map(|_| api_up),
-            extent: Extent::of(network, &facts.layout),
+            api_up: network.config.source.access().map(|_| api_up),
+            extent: Extent::of(source, &facts.layout),
             elsewhere: facts.elsewhere(),
             blind_spots: facts.observed.blind_spots,
             layout: facts.layout,
@@ -223,66 +241,29 @@ pub fn containers(network: &Network) -> Result<Vec<String>, Error> {
     Ok(holders.map(|holder| holder.container.clone()).collect())
 }
 
-/// What the cluster has just said of this node.
-struct Answer {
-    listed: Vec<OwnClaim>,
-    lends: bool,
+fn shares_of(shares: Shares, network: &Network, snapshot: &Snapshot) -> Result<OwnShares, Error> {
+    let allocated = (shares.listed.iter()).flat_map(|own| own.claim.per_lease.spans());
+    let mut owed = AddressSet::from_iter(allocated).minus(&snapshot.held());
+    if !owed.is_empty() {
+        // A pod that started after the snapshot has a lease by now.
+        owed = owed.minus(&Snapshot::take(network)?.held());
+    }
+    let blocks = shares.listed.into_iter();
+    Ok(OwnShares {
+        blocks: blocks
+            .filter_map(|own| Some((own.claim.cidr, own.share?)))
+            .collect(),
+        lends: shares.lends,
+        owed,
+    })
 }
 
-impl Answer {
-    fn shares(self, network: &Network, snapshot: &Snapshot) -> Result<OwnShares, Error> {
-        let allocated = self
-            .listed
-            .iter()
-            .flat_map(|own| own.claim.per_lease.spans());
-        let mut owed = AddressSet::from_iter(allocated).minus(&snapshot.held());
-        if !owed.is_empty() {
-            // A pod that started after the snapshot has a lease by now.
-            owed = owed.minus(&Snapshot::take(network)?.held());
-        }
-        let blocks = self.listed.into_iter();
-        Ok(OwnShares {
-            blocks: blocks
-                .filter_map(|own| Some((own.claim.cidr, own.share?)))
-                .collect(),
-            lends: self.lends,
-            owed,
-        })
-    }
-}
-
-/// The network as the cluster has it now, else as last learnt.
-fn resolve<'a>(
-    network: &'a Network,
-    snapshot: &Snapshot,
-) -> Result<(ResolvedNetwork<'a>, Option<Answer>), Error> {
-    let now = host::now()?;
-    if network.api().is_none() {
-        return Ok((network.resolve(None, now)?, None));
-    }
-    network.allow(ASK_TIME);
-    let answer = network.ask_cluster(
-        network.ledger().as_deref(),
-        &snapshot.blocks,
-        Files::Complete,
-        now,
-    );
-    match (answer, network.cache()) {
-        (Ok((cache, listed)), _) => {
-            // Unconfirmed claims count as this node's, because a report must not hide them.
-            let claims = listed.iter().map(|own| own.claim.clone()).collect();
-            let lends = cache.offer.as_ref().is_some_and(|offer| offer.lends);
-            let cache = ClusterCache { claims, ..cache };
-            Ok((
-                network.resolve(Some(&cache), now)?,
-                Some(Answer { listed, lends }),
-            ))
-        }
-        (Err(error), Some(cache)) => {
-            let warning = format_args!("going by what was last learnt: {error}");
-            network.state.log.warn(warning);
-            Ok((network.resolve(Some(&cache), now)?, None))
-        }
-        (Err(error), None) => Err(error.into()),
-    }
+/// The view from the cache, for a cluster that has failed with `error`.
+fn last_learnt<'a>(source: &'a Source, error: Error) -> Result<View<'a>, Error> {
+    let Some(view) = source.cached_view(host::now()?)? else {
+        return Err(error);
+    };
+    let warning = format_args!("going by what was last learnt: {error}");
+    source.network().state.log.warn(warning);
+    Ok(view)
 }

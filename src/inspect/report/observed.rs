@@ -4,9 +4,10 @@ use super::Depth;
 use super::snapshot::{Held, Origin, Snapshot};
 use crate::address::AddressSet;
 use crate::allocate::{Cause, Verdict};
+use crate::cluster::Result;
 use crate::config::Layout;
 use crate::evidence::{Interrupted, Judge, OwnRecord, explain_unjudged};
-use crate::supply::{Network, Result};
+use crate::node::Network;
 
 #[derive(Default)]
 pub struct Observed {

@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use crate::address::{Address, AddressSet};
 use crate::allocate::{Block, BlockId, Holder, Lease, Moment, Record};
 use crate::host;
+use crate::node::{Error, Network};
 use crate::store::{Contents, Store, StoreError};
-use crate::supply::{Error, Network};
 
 /// How long to wait before each further look at something that seems wrong.
 const PAUSES: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(100)];

@@ -141,14 +141,13 @@ impl Facts<'_> {
             .iter()
             .filter(|block| *block.node == *self.network.node);
         let leasable: AddressSet = own.flat_map(|block| block.leasable.spans()).collect();
-        let whole_range_is_ours = self.network.source.policy().owns_pools;
+        let own_ranges = self.view.as_ref().map(|view| view.own_ranges.clone());
+        let own_ranges = own_ranges.unwrap_or_default();
         let usage = |pool: &Pool| {
             let free = pool.eligible.minus(&held);
-            let (claimed, available) = if whole_range_is_ours {
-                (pool.eligible.clone(), free.clone())
-            } else {
-                (pool.eligible.intersect(&claimed), free.intersect(&leasable))
-            };
+            let without_claim = pool.eligible.intersect(&own_ranges);
+            let claimed = pool.eligible.intersect(&claimed).union(&without_claim);
+            let available = free.intersect(&leasable.union(&without_claim));
             PoolUsage {
                 title: pool.to_string(),
                 cidr: pool.cidr,
@@ -210,9 +209,9 @@ impl Facts<'_> {
         let (cidr, node) = (block.id.cidr, &*block.id.node);
         let whole = AddressSet::of(cidr);
         let vacant = whole.minus(held);
-        let resolved = self.resolved.as_ref();
-        let usable = resolved.map(|it| it.usable(slice::from_ref(block), node));
-        let ownership = resolved.map(|it| it.ownership_as(node, block));
+        let view = self.view.as_ref();
+        let usable = view.map(|it| it.usable(slice::from_ref(block), node));
+        let ownership = view.map(|it| it.ownership_as(node, block));
         // Without pools to go by, as when the runtime passes the ranges, none is known to be out.
         let open = if self.knows_pools() {
             whole.intersect(eligible)
@@ -249,7 +248,7 @@ impl Facts<'_> {
     }
 
     pub(super) fn knows_pools(&self) -> bool {
-        !self.layout.sets.is_empty() && !self.network.source.describe().has_hidden_ranges
+        !self.layout.sets.is_empty() && !self.description.has_hidden_ranges
     }
 
     /// Whether the cluster's ledger is known to have no claim to `block` for its node.
@@ -260,10 +259,10 @@ impl Facts<'_> {
         if let Some(claims) = self.claims.as_ref().filter(|_| !is_own_share) {
             return !claims.iter().any(|it| it.cidr == cidr && it.node == node);
         }
-        self.resolved.as_ref().is_some_and(|resolved| {
-            resolved.policy().claims_in_cluster
-                && node == resolved.node
-                && resolved.cluster.claims.iter().all(|it| it.cidr != cidr)
+        self.view.as_ref().is_some_and(|view| {
+            !view.files_are_claims()
+                && node == view.node
+                && view.granted().iter().all(|it| it.cidr != cidr)
         })
     }
 

@@ -187,7 +187,7 @@ impl<'a> Transaction<'a> {
     fn check_lock(&self) -> Result<()> {
         let path = self.store.folder.join("lock");
         match &self.access {
-            Access::Locked { ours, .. } if !ours.is(&path) => Err(StoreError::LockDeleted(path)),
+            Access::Locked { ours, .. } if !ours.is(&path)? => Err(StoreError::LockDeleted(path)),
             _ => Ok(()),
         }
     }

@@ -1,0 +1,182 @@
+//! The steps of a refresh that bring a node's block files and its claims into agreement.
+//!
+//! A source reads its claims, then calls [`heal`] and [`reconcile_files`] under the network's lock,
+//! and [`settle`] without it.
+
+use ipnet::IpNet;
+
+use super::cache::Cache;
+use super::error::{LedgerError, LedgerResult, Result};
+use super::give_back::give_back_spares;
+use super::ledger::{Confirmation, Holding, Ledger};
+use super::link::ClusterLock;
+use crate::allocate::{
+    Action, Block, Claim, ClaimState, Claims, History, Holder, Moment, OwnClaim, View, reconcile,
+};
+use crate::recovery::{Opening, Records};
+use crate::store::{Mode, Scope};
+
+/// What is left to ask of the ledger once the files are in order.
+pub struct Pending {
+    /// When the claims were read.
+    asked: Moment,
+    to_confirm: Vec<Holding>,
+    to_give_back: Vec<Claim>,
+}
+
+/// The claims that are confirmed and back one of `blocks`.
+pub fn usable_claims(listed: &[OwnClaim], blocks: &[Block]) -> Vec<Claim> {
+    let has_file = |own: &&OwnClaim| blocks.iter().any(|block| own.claim.backs(block));
+    let usable = listed.iter().filter(|own| own.confirmed).filter(has_file);
+    usable.map(|own| own.claim.clone()).collect()
+}
+
+/// Heals the state, which may have lost records in any block that the node has claimed.
+pub fn heal(records: &mut Records, view: &View, listed: &[OwnClaim]) -> Result<()> {
+    let used = listed.iter().filter(|own| !own.origin.is_made_by_adopt());
+    Ok(records.heal_knowing(view, &used.map(|own| own.claim.cidr).collect())?)
+}
+
+/// Gives each of the claims `listed` a file, and saves the `new` cache.
+pub fn reconcile_files<L: Ledger>(
+    ledger: &L,
+    records: &mut Records,
+    mut view: View,
+    listed: &[OwnClaim],
+    new: &Cache<L::Contents>,
+    old: Option<&Cache<L::Contents>>,
+) -> Result<Pending> {
+    view.claims = Claims::Granted(new.claims.clone());
+    let (mut unconfirmed, mut to_give_back) = (Vec::new(), Vec::new());
+    let history = history(records, old)?;
+    for action in reconcile(&view, records.tx.blocks(), listed, &history) {
+        match action {
+            Action::Adopt(cidr) => {
+                records.open_blocks(&view, &[cidr], &ClaimState::Local, Opening::Unexplained)?;
+            }
+            Action::Confirm(cidr) => unconfirmed.push(cidr),
+            Action::Return(claim) => to_give_back.push(claim),
+        }
+    }
+    for own in listed {
+        if let Some((attachment, pod)) = &own.inherited_by {
+            records.inherit(&view, own.claim.cidr.addr().into(), attachment, pod)?;
+        }
+    }
+    // An adopted block must not look empty, and go back, while host-local has leases in it.
+    records.reconcile_lease_files(&view)?;
+    let mut to_confirm = Vec::new();
+    for id in records.tx.ids(|block| unconfirmed.contains(&block.id.cidr)) {
+        to_confirm.push(holding(records, id.cidr)?);
+    }
+    (ledger.cluster()).save_cache(&records.tx, &until_confirmed(new, old, listed))?;
+    Ok(Pending {
+        asked: new.asked,
+        to_confirm,
+        to_give_back,
+    })
+}
+
+/// Has the ledger `confirm` each block that needs it, and gives back what the node does not need.
+pub fn settle(
+    ledger: &impl Ledger,
+    lock: &ClusterLock,
+    listed: &[OwnClaim],
+    pending: &Pending,
+    confirm: impl Fn(&Holding) -> LedgerResult<Confirmation>,
+) -> Result<()> {
+    let cluster = ledger.cluster();
+    for holding in &pending.to_confirm {
+        let cidr = holding.cidr;
+        match confirm(holding)? {
+            Confirmation::Confirmed(claim) => install(ledger, lock, &claim)?,
+            Confirmation::Denied(why) => {
+                cluster.amend_cache(|cache, _| cache.claims.retain(|claim| claim.cidr != cidr))?;
+                let warning = format_args!("block {cidr} gives no new lease: {why}");
+                cluster.network.state.log.warn(warning);
+            }
+        }
+    }
+    if !pending.to_confirm.is_empty() {
+        cluster.amend_cache(|cache, _| cache.asked = pending.asked)?;
+    }
+    for claim in &pending.to_give_back {
+        match ledger.give_back(lock, claim) {
+            Ok(()) | Err(LedgerError::Conflict(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    give_back_spares(ledger, lock, Some(listed))
+}
+
+/// Puts a claim to use: its block gets a file that names it, and the cache has it.
+pub fn install(ledger: &impl Ledger, _: &ClusterLock, claim: &Claim) -> Result<()> {
+    let (cluster, cidr) = (ledger.cluster(), claim.cidr);
+    (cluster.network.state).transact(Scope::Room, Mode::Write, |records| {
+        let Some(mut cache) = cluster.cache() else {
+            // The state has just been wiped. The next refresh adopts the claim.
+            return Ok(());
+        };
+        cache.claims.retain(|other| other.cidr != cidr);
+        cache.claims.push(claim.clone());
+        cache.claiming = false;
+        let view = ledger.view(&cache, records.tx.now())?;
+        let claimed = ClaimState::Claimed(claim.reference.clone());
+        match records.tx.ids(|block| block.id.cidr == cidr).first() {
+            Some(id) => _ = records.tx.set_header(id, view.node, view.header(claimed))?,
+            None => records.open_blocks(&view, &[cidr], &claimed, Opening::New)?,
+        }
+        cluster.save_cache(&records.tx, &cache)
+    })
+}
+
+/// What the node has in the block `cidr`.
+pub fn holding(records: &mut Records, cidr: IpNet) -> Result<Holding> {
+    let mut used = Vec::new();
+    for (address, record) in records.tx.records_in(cidr)? {
+        // An address that is only set aside is no reason to take a free one from the ledger.
+        if let Some(lease) = record.lease(records.tx.boots())
+            && lease.holder != Holder::SetAside
+        {
+            used.push((address, lease.clone()));
+        }
+    }
+    let file = (records.tx.blocks().iter()).find(|block| block.id.cidr == cidr);
+    let held = file.map(Block::held).unwrap_or_default();
+    Ok(Holding { cidr, held, used })
+}
+
+/// What could explain a claim that has no file.
+fn history<T>(records: &Records, old: Option<&Cache<T>>) -> Result<History> {
+    let (Some(old), Some(roster)) = (old.filter(|old| !old.claiming), records.tx.roster()?) else {
+        return Ok(History::Incomplete);
+    };
+    let relied_on = old.claims.iter().map(|claim| claim.cidr).collect();
+    let strangers = (records.last_look.iter()).flat_map(|look| look.strangers.spans());
+    let known = roster.doubtful.union(&relied_on);
+    Ok(History::Complete(known.union(&strangers.collect())))
+}
+
+/// The cache to go by if the refresh is cut short. A claim that is still listed but has to be
+/// confirmed goes on serving for as long as the `old` cache would have, and no longer.
+fn until_confirmed<T: Clone>(
+    new: &Cache<T>,
+    old: Option<&Cache<T>>,
+    listed: &[OwnClaim],
+) -> Cache<T> {
+    let mut cache = new.clone();
+    let Some(old) = old.filter(|old| old.is_usable(new.asked)) else {
+        return cache;
+    };
+    for own in listed.iter().filter(|own| !own.confirmed) {
+        let is_same = |claim: &&Claim| claim.reference.uid == own.claim.reference.uid;
+        if let Some(before) = old.claims.iter().find(is_same) {
+            cache.claims.push(Claim {
+                leasable: own.claim.leasable.intersect(&before.leasable),
+                ..own.claim.clone()
+            });
+            cache.asked = old.asked;
+        }
+    }
+    cache
+}

@@ -1,0 +1,59 @@
+//! The boot and the clocks. Whatever in a call's protocol reads the time or waits does it here.
+
+use std::fs::File;
+use std::io::Read;
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::time::{ClockId, clock_gettime};
+use xxhash_rust::xxh64::xxh64;
+
+use super::files::{Doing, IoError};
+use crate::allocate::{Boot, Moment};
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// The time as records keep it, which means something to every process of this boot.
+pub fn now() -> Result<Moment, IoError> {
+    let mut id = [0; 64];
+    let length = File::open(BOOT_ID).and_then(|mut file| file.read(&mut id));
+    let id = &id[..length.doing("read", BOOT_ID)?];
+    let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).doing("read", "CLOCK_BOOTTIME")?;
+    Ok(Moment {
+        boot: Boot(xxh64(id.trim_ascii(), 0)),
+        micros: Duration::from(uptime).as_micros() as u64,
+    })
+}
+
+/// The time for one process's deadlines.
+pub fn instant() -> Instant {
+    Instant::now()
+}
+
+/// Zero once it has passed.
+pub fn time_until(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(instant())
+}
+
+pub fn sleep(time: Duration) {
+    std::thread::sleep(time);
+}
+
+pub fn wall_clock() -> SystemTime {
+    SystemTime::now()
+}
+
+/// The wall clock, as the Kubernetes API writes it.
+pub fn timestamp() -> String {
+    timestamp_in(Duration::ZERO)
+}
+
+pub fn timestamp_in(time: Duration) -> String {
+    let now = wall_clock().max(SystemTime::UNIX_EPOCH);
+    humantime::format_rfc3339_seconds(now + time).to_string()
+}
+
+/// `None` if it is no such timestamp; zero if it lies ahead.
+pub fn time_since(timestamp: &str) -> Option<Duration> {
+    let time = humantime::parse_rfc3339(timestamp).ok()?;
+    Some(wall_clock().duration_since(time).unwrap_or_default())
+}

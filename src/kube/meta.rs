@@ -1,0 +1,47 @@
+//! What all objects and lists of the API have in common.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The fields of an object that this release has no use for. An update replaces the whole object,
+/// so it must write them back: they may be a later release's, or an administrator's.
+pub type OtherFields = serde_json::Map<String, Value>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Meta {
+    pub name: String,
+    #[serde(skip_serializing)]
+    pub creation_timestamp: Option<String>,
+    /// Of a list that has another page.
+    #[serde(skip_serializing, rename = "continue")]
+    pub next_page: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource_version: String,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    pub deletion_timestamp: Option<String>,
+    #[serde(flatten)]
+    pub other: OtherFields,
+    /// The API server keeps these two through an update, so they need not take up memory here.
+    #[serde(skip_serializing)]
+    pub managed_fields: IgnoredAny,
+    #[serde(skip_serializing)]
+    pub generation: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+pub struct List<T> {
+    #[serde(default)]
+    pub metadata: Meta,
+    #[serde(default = "Vec::new")]
+    pub items: Vec<T>,
+}

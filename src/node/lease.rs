@@ -1,0 +1,178 @@
+//! An attachment's leases: writing them, and what ADD answers about them.
+
+use std::cmp::Reverse;
+
+use super::error::{Error, Result};
+use crate::address::Address;
+use crate::allocate::{Attachment, Demand, Holder, Lease, Pod, Record, Refusal, View, demands};
+use crate::config::{Grant, Layout, PoolSelection};
+use crate::evidence::Sandbox;
+use crate::store::{Entry, Transaction};
+
+/// What an ADD asks for, and for whom.
+pub struct Request<'a> {
+    pub attachment: Attachment,
+    pub sandbox: Sandbox,
+    pub pod: Pod,
+    pub selection: &'a PoolSelection,
+    /// The addresses that it names, in `CNI_ARGS` or in the configuration.
+    pub requested: Vec<Address>,
+    /// It wants no other address, and no other in its result.
+    pub requested_only: bool,
+}
+
+impl Request<'_> {
+    pub fn namespace(&self) -> Option<&str> {
+        Some(self.pod.namespace.as_str()).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// What it needs beyond the leases that its attachment has.
+    pub fn demands<'l>(&self, tx: &Transaction, layout: &'l Layout) -> Result<Vec<Demand<'l>>> {
+        let held = Vec::from_iter(tx.held().map(|(address, _)| address));
+        Ok(demands(
+            layout,
+            self.selection,
+            self.namespace(),
+            &held,
+            &self.requested,
+            self.requested_only,
+        )?)
+    }
+}
+
+/// Points the leases that a repeated ADD finds at the netns that it names now.
+pub fn renew(tx: &mut Transaction, view: &View, request: &Request) -> Result<()> {
+    for entry in tx.own().to_vec() {
+        let Some(old) = entry.record.lease(tx.boots()) else {
+            continue;
+        };
+        let is_from_elsewhere = tx.boots().others.contains(&old.since.boot);
+        let grant = grant(entry.address, old, &view.layout);
+        let lease = Lease {
+            holder: Holder::Attachment(request.attachment.clone()),
+            // The container has come to this host, with its disk.
+            since: if is_from_elsewhere {
+                tx.now()
+            } else {
+                old.since
+            },
+            netns: request.sandbox.0.clone(),
+            persistent: old.persistent || view.persistent,
+            prefix: Some(grant.address.prefix_len()),
+            gateway: grant.gateway,
+            ..old.clone()
+        };
+        if lease != *old {
+            tx.put_lease(&entry.block, entry.address, lease, None)?;
+        }
+    }
+    Ok(())
+}
+
+/// The addresses that the caller has held, the latest first.
+pub fn previous_addresses(tx: &Transaction) -> Vec<Address> {
+    let mut entries = Vec::from_iter(tx.own());
+    entries.sort_by_key(|entry| match &entry.record {
+        Record::Released { at, .. } => Reverse((at.boot == tx.now().boot, at.micros)),
+        // Still held when its boot ended.
+        _ => Reverse((false, u64::MAX)),
+    });
+    entries.iter().map(|entry| entry.address).collect()
+}
+
+/// Leases all of `addresses` or, if a write fails, none.
+pub fn take_all(
+    tx: &mut Transaction,
+    view: &View,
+    request: &Request,
+    demands: &[Demand],
+    addresses: &[Address],
+) -> Result<()> {
+    let mut written = Vec::new();
+    let mut take = |(demand, &address): (&Demand, &Address)| {
+        let (Some(block), Some(pool)) = (tx.block_of(address), view.layout.pool_of(address)) else {
+            let figures = format!("{address} is in no block");
+            return Err(Refusal::Damaged { figures }.into());
+        };
+        let (block, holder) = (block.id.clone(), &request.attachment);
+        let lease = Lease {
+            prefix: Some(pool.lease_prefix),
+            gateway: pool.gateway,
+            netns: request.sandbox.0.clone(),
+            pod: request.pod.clone(),
+            ..Lease::bare(
+                Holder::Attachment(holder.clone()),
+                tx.now(),
+                view.persistent,
+            )
+        };
+        written.push(Entry {
+            block: block.clone(),
+            address,
+            record: Record::Leased(lease.clone()),
+        });
+        tx.put_lease(&block, address, lease, Some("lease"))?;
+        if view.own_ranges.contains(address)
+            && !tx.create_lease_file(address, holder, demand.set)?
+        {
+            return Err(Error::LeaseFileInTheWay(address));
+        }
+        Ok(())
+    };
+    let result = demands.iter().zip(addresses).try_for_each(&mut take);
+    if result.is_err() {
+        for entry in &written {
+            // What cannot be undone here is freed by the DEL that follows a failed ADD.
+            if let Err(error) = tx.release(entry, "its ADD failed") {
+                tx.warn(error);
+            }
+        }
+    }
+    result
+}
+
+/// The refusal for a requested address that is not vacant.
+pub fn held(tx: &mut Transaction, address: Address) -> Result<Refusal> {
+    let entry = tx.entry(address)?;
+    let why = match entry
+        .as_ref()
+        .and_then(|entry| entry.record.lease(tx.boots()))
+    {
+        Some(lease) => format!("it is held by {lease}"),
+        None => "its record is damaged; run `block-ipam check`".to_owned(),
+    };
+    Ok(Refusal::Unavailable { address, why })
+}
+
+/// All that the caller holds, in the order of the layout's sets.
+pub fn grants(tx: &Transaction, layout: &Layout) -> Vec<Grant> {
+    let mut held = Vec::from_iter(tx.held());
+    held.sort_by_cached_key(|(address, _)| {
+        let of_its_family = || {
+            let mut sets = layout.sets.iter();
+            sets.position(|set| set.iter().any(|pool| pool.family() == address.family()))
+        };
+        let set = layout.set_of(*address).or_else(of_its_family);
+        (set.unwrap_or(layout.sets.len()), *address)
+    });
+    // A halving that was cut short leaves a lease in two files.
+    held.dedup_by_key(|(address, _)| *address);
+    let grants = held.into_iter();
+    grants
+        .map(|(address, lease)| grant(address, lease, layout))
+        .collect()
+}
+
+/// What the attachment was told before stands, whatever has been reconfigured since.
+fn grant(address: Address, lease: &Lease, layout: &Layout) -> Grant {
+    let told = lease.prefix.map(|prefix| (prefix, lease.gateway));
+    let configured = || {
+        layout
+            .pool_of(address)
+            .map(|pool| (pool.lease_prefix, pool.gateway))
+    };
+    let alone = (address.family().bits(), None);
+    let (prefix, gateway) = told.or_else(configured).unwrap_or(alone);
+    let address = address.with_prefix(prefix);
+    Grant { address, gateway }
+}

@@ -1,0 +1,22 @@
+//! Leases on one host, under the network's lock. It knows no source of blocks and no API: a source
+//! hands it a [`View`](crate::allocate::View), and is told when that has too few addresses.
+
+mod add;
+mod check;
+mod del;
+mod error;
+mod gc;
+mod lease;
+mod network;
+mod release;
+mod status;
+
+pub use add::{Outcome, open_blocks, prepare, try_lease};
+pub use check::check;
+pub use del::{del, may_have_spares};
+pub use error::Error;
+pub use gc::{Changes, collect, gc, remove_spares};
+pub use lease::Request;
+pub use network::{LastView, Network};
+pub use release::{Target, release};
+pub use status::{possible_demands, status};

@@ -1,0 +1,78 @@
+use ipnet::IpNet;
+
+use crate::cluster::Result;
+use crate::config::{Access, Config, Layout, SharedPools, Source};
+use crate::evidence::Caller;
+use crate::node::Network;
+use crate::source::kubernetes::{Kubernetes, PoolResource, Spec, pools_of};
+use crate::store::Log;
+
+/// A network with the `kubernetes` ledger.
+pub struct Watched {
+    pub config: Config,
+    pub access: Access,
+    /// False if its claims are only to be looked after.
+    pub is_routed: bool,
+    pub(super) address_space: String,
+    /// This node's name in it.
+    pub(super) node: String,
+    written: SharedPools,
+    pub(super) pools: Vec<IpNet>,
+}
+
+impl Watched {
+    /// `None` with another source.
+    pub fn of(config: &Config, may_route: bool) -> Result<Option<Watched>> {
+        let Source::Kubernetes {
+            access,
+            address_space,
+            pools,
+        } = &config.source
+        else {
+            return Ok(None);
+        };
+        let log = Log::new(&config.locator);
+        let network = Network::open(config, &log, Caller::Operator)?;
+        let source = Kubernetes::new(&network, pools, access, address_space.as_deref())?;
+        Ok(Some(Watched {
+            config: config.clone(),
+            access: access.clone(),
+            is_routed: may_route && !config.is_flat,
+            address_space: address_space.clone().unwrap_or_default(),
+            node: network.node.clone(),
+            written: pools.clone(),
+            pools: cidrs(&source.written_layout()),
+        }))
+    }
+
+    pub fn open<T>(&self, work: impl FnOnce(&Kubernetes) -> Result<T>) -> Result<T> {
+        let log = Log::new(&self.config.locator);
+        let network = Network::open(&self.config, &log, Caller::Operator)?;
+        let space = Some(&*self.address_space).filter(|space| !space.is_empty());
+        work(&Kubernetes::new(
+            &network,
+            &self.written,
+            &self.access,
+            space,
+        )?)
+    }
+
+    pub(super) fn has(&self, claim: &Spec) -> bool {
+        claim.network == self.config.locator.name && claim.address_space == self.address_space
+    }
+
+    pub(super) fn needs_address_pools(&self) -> bool {
+        self.is_routed && matches!(self.written, SharedPools::Resources)
+    }
+
+    pub(super) fn take_pools_from<'a>(&mut self, all: impl IntoIterator<Item = &'a PoolResource>) {
+        if matches!(self.written, SharedPools::Resources) {
+            let own = pools_of(&self.config.locator.name, all);
+            self.pools = cidrs(&Layout::of_resources(&own, &self.config.rules).unwrap_or_default());
+        }
+    }
+}
+
+fn cidrs(layout: &Layout) -> Vec<IpNet> {
+    layout.pools().map(|pool| pool.cidr).collect()
+}

@@ -1,0 +1,182 @@
+//! Finds what Calico's blocks have down for this node, and brings that in step with its leases.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::affinity::{Affinity, State};
+use super::attribute::Attribute;
+use super::block::IpamBlock;
+use super::client::IpamBlocks;
+use super::pools::IpPool;
+use super::records::name_of;
+use crate::address::{Address, AddressSet};
+use crate::allocate::{Attachment, Block, Origin, OwnClaim, Pod, Share};
+use crate::cluster::{Confirmation, Holding};
+use crate::config::is_identifier;
+use crate::kube::Result;
+
+/// How a node's blocks are found.
+#[derive(Clone, Copy)]
+pub enum Lookup {
+    /// Through its affinities and its files.
+    Known,
+    /// A borrowed address has no affinity to be found by. If its file may be lost, only a list of
+    /// every block shows it.
+    Everywhere,
+}
+
+impl IpamBlocks<'_> {
+    /// This node's claims. It has `files` for some blocks.
+    pub fn own_claims(&self, files: &[Block], lookup: Lookup) -> Result<Vec<OwnClaim>> {
+        let own_files = (files.iter()).filter(|block| *block.id.node == self.owner.node);
+        let filed = BTreeSet::from_iter(own_files.map(|block| block.id.cidr));
+        let affinities = Affinity::of_node(&self.store, &self.owner.node)?;
+        let blocks = match lookup {
+            Lookup::Everywhere => self.blocks()?.sound,
+            Lookup::Known => {
+                let affine = affinities.iter().map(|affinity| affinity.cidr);
+                self.peek_all(BTreeSet::from_iter(affine.chain(filed.iter().copied())))?
+            }
+        };
+        let is_ours =
+            |it: &&IpamBlock| filed.contains(&it.cidr) || !it.records_of(&self.owner).is_empty();
+        let own = blocks.iter().filter(is_ours);
+        own.map(|block| self.own_claim(block, &affinities))
+            .collect()
+    }
+
+    fn own_claim(&self, block: &IpamBlock, affinities: &[Affinity]) -> Result<OwnClaim> {
+        let (owner, marked) = (&self.owner, block.marked(&self.owner));
+        let confirms =
+            |it: &Affinity| it.cidr == block.cidr && it.state() == Some(State::Confirmed);
+        let is_sound = if self.is_routed_here(block) {
+            affinities.iter().any(confirms) && (marked.is_empty() || block.pin(owner).is_some())
+        } else {
+            marked.is_empty()
+        };
+        let container = |(address, it): (Address, &Attribute)| {
+            Some((address, owner.container_of(it.handle())?.to_owned()))
+        };
+        Ok(OwnClaim {
+            claim: block.claim(owner, &marked),
+            confirmed: is_sound && block.node_gone_for(owner).is_none(),
+            origin: Origin::Node,
+            inherited_by: None,
+            share: Some(Share {
+                marked,
+                free: self.free_in(block)?,
+                containers: block.holders().filter_map(container).collect(),
+                is_borrowed: !self.is_routed_here(block),
+            }),
+        })
+    }
+
+    /// Brings a block's records in step with the node's leases. Of the addresses that are free or
+    /// marked, those to `keep` end up marked. The node leases no others meanwhile.
+    pub fn confirm(&self, holding: &Holding, keep: &AddressSet) -> Result<Confirmation> {
+        self.store.retrying(|| self.try_confirm(holding, keep))
+    }
+
+    /// One attempt, which fails with 409 if it lost a race.
+    fn try_confirm(&self, holding: &Holding, keep: &AddressSet) -> Result<Confirmation> {
+        let (owner, cidr, held) = (&self.owner, holding.cidr, &holding.held);
+        // Deleting an IPPool removes its blocks' affinities, and we must not put them back.
+        let has_pool = IpPool::list(&self.store)?
+            .iter()
+            .any(|it| it.has_block(cidr));
+        let mut block = match self.read(cidr)? {
+            Some(block) => block,
+            None if !has_pool => return denied("no IPPool has such a block any more"),
+            None if keep.is_empty() && holding.used.is_empty() => {
+                return denied("its IPAMBlock is gone");
+            }
+            None => match self.obstacle(cidr)? {
+                Some(why) => return denied(why),
+                None => IpamBlock::draft(cidr),
+            },
+        };
+        let is_home = self.is_routed_here(&block) || block.is_draft();
+        let keep = if is_home && has_pool {
+            keep.clone()
+        } else {
+            AddressSet::default()
+        };
+        let (marked, free) = (block.marked(owner), self.free_in(&block)?);
+
+        let marks = marked
+            .intersect(&keep.union(held))
+            .union(&free.intersect(&keep));
+        // Marks that are to be leased get a new version even if they stay as they are.
+        if !keep.is_empty() || marks != marked || block.pin(owner).is_none() {
+            block.set_marks(owner, &marks, held);
+        }
+        let ended = block.allocated(owner).minus(held);
+        self.deallocate(&mut block, &ended)?;
+        for (address, lease) in &holding.used {
+            if free.contains(*address) && !marks.contains(*address) {
+                let attribute = self.allocation_for(*address, lease.attachment(), &lease.pod)?;
+                block.assign(&AddressSet::of(*address), Some(attribute));
+            }
+        }
+        block.note_node_gone(owner, false);
+
+        let has_lost_its_node = block.node().is_none() && !marks.is_empty();
+        let claim = block.claim(owner, &keep);
+        let saved = if block.is_empty() {
+            self.save_or_delete(block, owner, !marked.is_empty())?
+        } else if has_pool && (is_home || has_lost_its_node) {
+            Some(self.save_routed_here(block)?)
+        } else {
+            Some(self.save(block)?)
+        };
+        Ok(Confirmation::Confirmed(
+            saved.map_or(claim, |it| it.claim(owner, &keep)),
+        ))
+    }
+
+    /// The allocation of a lease that already exists. Calico's controller frees the address of a pod
+    /// that it cannot find, and a lease may hold a name cut short. So the pod is named only if the
+    /// API has it, on this node.
+    pub(super) fn allocation_for(
+        &self,
+        address: Address,
+        holder: Option<&Attachment>,
+        pod: &Pod,
+    ) -> Result<Attribute> {
+        let (unknown, nameless) = (
+            Attachment {
+                container: format!("unknown-{}", name_of(address.ip().into())),
+                ifname: String::new(),
+            },
+            Pod::default(),
+        );
+        let pod = if self.runs_here(pod)? { pod } else { &nameless };
+        Ok(Attribute::allocation(
+            &self.owner,
+            holder.unwrap_or(&unknown),
+            pod,
+        ))
+    }
+
+    fn runs_here(&self, pod: &Pod) -> Result<bool> {
+        if !is_identifier(&pod.namespace) || !is_identifier(&pod.name) {
+            return Ok(false);
+        }
+        let pods = format!("/api/v1/namespaces/{}/pods", pod.namespace);
+        let found = self
+            .store
+            .api
+            .get::<Value>(&pods, &pod.name)?
+            .unwrap_or_default();
+        // A static pod's UID is known to kubelet alone; its mirror has it in an annotation.
+        let mirrored = &found["metadata"]["annotations"]["kubernetes.io/config.mirror"];
+        let has_uid = |it: &Value| it.as_str().is_some_and(|it| it.starts_with(&pod.uid));
+        Ok(found["spec"]["nodeName"] == self.owner.node
+            && (has_uid(&found["metadata"]["uid"]) || has_uid(mirrored)))
+    }
+}
+
+fn denied(why: impl Into<String>) -> Result<Confirmation> {
+    Ok(Confirmation::Denied(why.into()))
+}

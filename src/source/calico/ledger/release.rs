@@ -1,0 +1,181 @@
+//! Gives addresses back to Calico: an ended attachment's, a spare block's, and a gone node's.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::affinity::{Affinity, State};
+use super::attribute::{Attribute, Owner};
+use super::block::IpamBlock;
+use super::client::IpamBlocks;
+use super::datastore::Kind;
+use super::pools::{IpPool, node_labels};
+use super::write::handle_name;
+use crate::address::AddressSet;
+use crate::allocate::{Attachment, Claim};
+use crate::cluster::{Action, Collected};
+use crate::kube::{Node, Result};
+
+impl IpamBlocks<'_> {
+    /// Frees by handle, as calico-ipam's DEL does, and returns what it freed.
+    pub fn free_attachment(&self, attachment: &Attachment) -> Result<AddressSet> {
+        let handle = self.owner.handle_of(&attachment.container);
+        let object = handle_name(&handle).map(|name| self.store.get(Kind::Handle, &name));
+        let object = object.transpose()?.flatten().unwrap_or_default();
+        let listed = object["spec"]["block"].as_object().into_iter().flatten();
+        let mut freed = AddressSet::default();
+        for cidr in listed.filter_map(|(cidr, _)| cidr.parse::<IpNet>().ok()) {
+            freed = freed.union(&self.store.retrying(|| self.free_from(cidr, attachment))?);
+        }
+        Ok(freed)
+    }
+
+    fn free_from(&self, cidr: IpNet, attachment: &Attachment) -> Result<AddressSet> {
+        let (owner, handle) = (&self.owner, self.owner.handle_of(&attachment.container));
+        let Some(mut block) = self.read(cidr)? else {
+            return self
+                .set_count(&handle, cidr, 0)
+                .map(|()| AddressSet::default());
+        };
+        let ended = block.select(|it| it.is_for(owner, attachment));
+        if ended.is_empty() {
+            // A call that was cut short has left the count too high.
+            let count = block.select(|it| it.handle() == handle).size();
+            self.set_count(&handle, cidr, count as usize)?;
+        } else {
+            self.deallocate(&mut block, &ended)?;
+            self.save_or_delete(block, owner, false)?;
+        }
+        Ok(ended)
+    }
+
+    /// A schema that knows no cool-down drops its field, and leaves an allocation that nothing
+    /// frees. But then the IPAMConfig has none.
+    pub(super) fn deallocate(&self, block: &mut IpamBlock, ended: &AddressSet) -> Result<()> {
+        if !ended.is_empty() {
+            let cools = !self.limits()?.cool_down.is_zero();
+            block.assign(ended, cools.then(Attribute::cooling));
+        }
+        Ok(())
+    }
+
+    /// Fails with a conflict if the claim has changed since `claim` was recorded.
+    pub fn give_back(&self, claim: &Claim) -> Result<()> {
+        let (owner, cidr) = (&self.owner, claim.cidr);
+        let is_unchanged = |block: &IpamBlock| {
+            block.records_of(owner).is_empty()
+                || block.claim(owner, &AddressSet::default()).reference == claim.reference
+        };
+        if !(self.store).retrying(|| self.release(owner, cidr, is_unchanged))? {
+            return Err(Kind::Block.changed(cidr));
+        }
+        Ok(())
+    }
+
+    /// Removes `owner`'s marks and allocations, if the block is still `due` for that. One attempt.
+    pub(super) fn release(
+        &self,
+        owner: &Owner,
+        cidr: IpNet,
+        due: impl Fn(&IpamBlock) -> bool,
+    ) -> Result<bool> {
+        let block = self.read(cidr)?;
+        if !block.as_ref().is_none_or(due) {
+            return Ok(false);
+        }
+        let mut stays_routed = false;
+        if let Some(mut block) = block {
+            let (marked, allocated) = (block.marked(owner), block.allocated(owner));
+            block.assign(&marked, None);
+            self.deallocate(&mut block, &allocated)?;
+            let is_spare = !marked.is_empty() || *owner != self.owner;
+            let saved = self.save_or_delete(block, owner, is_spare)?;
+            stays_routed = saved.is_some_and(|block| block.node() == Some(&owner.node));
+        }
+        // An earlier attempt may have been cut short.
+        let mut affinity = Affinity::read(&self.store, &owner.node, cidr)?;
+        match affinity.state() {
+            Some(State::PendingDeletion) if stays_routed => {
+                affinity.enter(&self.store, State::Confirmed)?;
+            }
+            Some(State::PendingDeletion) => affinity.delete(&self.store)?,
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    /// Stores a block that `owner` has freed addresses in. `None` if it was deleted instead.
+    pub(super) fn save_or_delete(
+        &self,
+        block: IpamBlock,
+        owner: &Owner,
+        is_spare: bool,
+    ) -> Result<Option<IpamBlock>> {
+        if block.is_draft() || !block.has_changed() {
+            return Ok(Some(block));
+        }
+        if block.is_empty() && self.should_go(&block, owner, is_spare)? {
+            return self.delete(&block).map(|()| None);
+        }
+        self.save(block).map(Some)
+    }
+
+    /// Whether an empty block is deleted. Otherwise other nodes can still borrow from it.
+    fn should_go(&self, block: &IpamBlock, owner: &Owner, is_spare: bool) -> Result<bool> {
+        let Some(node) = block.node() else {
+            return Ok(true);
+        };
+        let pools = IpPool::list(&self.store)?;
+        let pool = pools.iter().find(|pool| pool.has_block(block.cidr));
+        // This is how a fixed address can move under strictAffinity.
+        if let Some(pool) = pool.filter(|_| !block.is_virtual())
+            && let Some(labels) = node_labels(self.store.api, node)?
+            && pool.selects(&labels).is_ok_and(|selects| !selects)
+        {
+            return Ok(true);
+        }
+        // If an administrator hands out the blocks, the node could not get a deleted one back.
+        let limits = self.limits()?;
+        Ok(node == owner.node
+            && limits.may_create_blocks
+            && (is_spare || limits.is_strict || !pool.is_some_and(IpPool::serves_pods)))
+    }
+
+    /// Marks keep Calico's controller from removing a deleted Node's blocks, so this does.
+    pub fn collect(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
+        let (mut exists, mut collected) = (BTreeMap::new(), Vec::new());
+        for block in self.blocks()?.sound {
+            for owner in block.owners() {
+                // Calico's credential may get a Node but not list them.
+                if !exists.contains_key(&owner.node) {
+                    let node = Node::get(self.store.api, &owner.node)?;
+                    exists.insert(owner.node.clone(), node.is_some());
+                }
+                let gone = exists.get(&owner.node) == Some(&false);
+                let Some(action) = Action::due(gone, block.node_gone_for(&owner), grace) else {
+                    continue;
+                };
+                // A node that came back meanwhile has written afresh.
+                let seen = block.records_of(&owner);
+                let unchanged = |now: &IpamBlock| now.records_of(&owner) == seen;
+                let act = || match action {
+                    Action::Delete => self.release(&owner, block.cidr, unchanged),
+                    _ => (self.read(block.cidr)?.filter(unchanged)).map_or(Ok(false), |mut now| {
+                        now.note_node_gone(&owner, gone);
+                        self.save(now).map(|_| true)
+                    }),
+                };
+                if dry_run || action == Action::Wait || self.store.retrying(act)? {
+                    collected.push(Collected {
+                        cidr: block.cidr,
+                        node: owner.node.clone(),
+                        action,
+                        problem: None,
+                    });
+                }
+            }
+        }
+        Ok(collected)
+    }
+}

@@ -1,0 +1,129 @@
+//! Stores a changed block, with its handles and its affinity, in an order that survives a crash.
+//! Each function makes one attempt, and fails with 409 if it lost a race.
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::affinity::{Affinity, State};
+use super::block::IpamBlock;
+use super::client::{IpamBlocks, checked};
+use super::datastore::Kind;
+use super::records::{draft, is_draft, set};
+use crate::kube::Result;
+
+impl IpamBlocks<'_> {
+    pub(super) fn save(&self, block: IpamBlock) -> Result<IpamBlock> {
+        if !block.has_changed() {
+            return Ok(block);
+        }
+        let write = || self.store.save(Kind::Block, block.encode());
+        checked(block.cidr, self.with_handles(&block, write)?)
+    }
+
+    /// Saves it as this node's. The order is Calico's: a pending affinity, so that a crash leaves
+    /// something to find; the block, which decides the race and defeats a release under way; then
+    /// the confirmation.
+    pub(super) fn save_routed_here(&self, mut block: IpamBlock) -> Result<IpamBlock> {
+        let (store, cidr, is_new) = (&self.store, block.cidr, !self.is_routed_here(&block));
+        let mut affinity = Affinity::read(store, &self.owner.node, cidr)?;
+        if affinity.state() != Some(State::Confirmed) || is_new {
+            affinity.enter(store, State::Pending)?;
+            block.set_node(&self.owner.node);
+        }
+        match self.save(block) {
+            Ok(saved) => affinity.enter(store, State::Confirmed).map(|()| saved),
+            Err(error) if error.is(409) && is_new => {
+                // Reading also finishes the deletion of a block that is in the way.
+                if !self.read(cidr)?.is_some_and(|it| self.is_routed_here(&it)) {
+                    affinity.delete(store)?;
+                }
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Deletes a block that is now empty, and its affinity.
+    pub(super) fn delete(&self, block: &IpamBlock) -> Result<()> {
+        let store = &self.store;
+        let write = || self.with_handles(block, || store.delete(Kind::Block, block.encode()));
+        let affinity = block
+            .node()
+            .map(|node| Affinity::read(store, node, block.cidr));
+        let Some(mut affinity) = affinity.transpose()?.filter(|it| it.state().is_some()) else {
+            return write();
+        };
+        affinity.enter(store, State::PendingDeletion)?;
+        match write() {
+            Ok(()) => affinity.delete(store),
+            Err(error) if error.is(409) => {
+                // Someone has allocated in it meanwhile, so BIRD must go on announcing it.
+                if self
+                    .read(block.cidr)?
+                    .is_some_and(|now| now.node() == block.node())
+                {
+                    affinity.enter(store, State::Confirmed)?;
+                } else {
+                    affinity.delete(store)?;
+                }
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A release finds addresses only through their handle, so a count may be too high but never
+    /// too low: it goes up before the block is written, and down after.
+    fn with_handles<T>(&self, block: &IpamBlock, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        let recounts = block.recounts();
+        let raised = || recounts.iter().filter(|(_, it)| it.after > it.before);
+        for (handle, count) in raised() {
+            self.set_count(handle, block.cidr, count.after)?;
+        }
+        let written = write();
+        if written.is_ok() {
+            for (handle, count) in recounts.iter().filter(|(_, it)| it.after < it.before) {
+                self.set_count(handle, block.cidr, count.after)?;
+            }
+        } else if written.as_ref().is_err_and(|error| error.is(409)) {
+            for (handle, count) in raised() {
+                self.set_count(handle, block.cidr, count.before)?;
+            }
+        }
+        written
+    }
+
+    /// Records how many addresses of a block have `handle`. A handle with none left is deleted.
+    pub(super) fn set_count(&self, handle: &str, cidr: IpNet, count: usize) -> Result<()> {
+        let Some(name) = handle_name(handle) else {
+            return Ok(());
+        };
+        self.store.retrying(|| {
+            let object = self.store.get(Kind::Handle, &name)?;
+            let mut object = object.unwrap_or_else(|| draft(&name, json!({ "handleID": handle })));
+            let counts = object["spec"]["block"].as_object();
+            let mut counts = counts.cloned().unwrap_or_default();
+            match count {
+                0 => counts.remove(&cidr.to_string()),
+                _ => counts.insert(cidr.to_string(), count.into()),
+            };
+            if !counts.is_empty() {
+                set(&mut object, &["spec", "block"], Value::Object(counts));
+                self.store.save(Kind::Handle, object)?;
+            } else if !is_draft(&object) {
+                self.store.delete(Kind::Handle, object)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// The name of a handle's IPAMHandle, if Kubernetes allows it. CNI allows more in a network's name
+/// and a container's ID; such an address has no IPAMHandle, and is freed through its lease.
+pub fn handle_name(handle: &str) -> Option<String> {
+    let is_label = |label: &str| {
+        let is_inner = |it: char| it.is_ascii_alphanumeric() || it == '-';
+        !label.is_empty() && label.chars().all(is_inner) && label.trim_matches('-') == label
+    };
+    (handle.len() <= 253 && handle.split('.').all(is_label)).then(|| handle.to_lowercase())
+}

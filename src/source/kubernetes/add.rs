@@ -1,0 +1,224 @@
+//! ADD with the `kubernetes` ledger.
+
+use ipnet::IpNet;
+
+use super::cache::Contents;
+use super::ledger::{Answer, Shortage};
+use super::source::Kubernetes;
+use crate::allocate::{BlockRequest, Refusal, Tried, View};
+use crate::cluster::{self, BRIEFLY, Cache, ClusterLock, Ledger, PATIENTLY, Result, Waiting};
+use crate::config::{Grant, Layout};
+use crate::host;
+use crate::node::{self, Outcome, Request};
+use crate::recovery::Records;
+use crate::store::{Mode, Scope, Transaction};
+
+impl Kubernetes<'_> {
+    pub fn add(&self, request: &Request) -> Result<Vec<Grant>> {
+        let mut add = Add {
+            source: self,
+            request,
+            waiting: Waiting::default(),
+            tried: Tried::default(),
+            has_asked: false,
+            denied: Vec::new(),
+            shortages: Vec::new(),
+        };
+        let mut result = add.lease();
+        // A new AddressPool should count at once, so the cache alone refuses no pod.
+        let is_refused = result
+            .as_ref()
+            .is_err_and(|error| error.refusal().is_some());
+        if is_refused
+            && self.has_address_pools()
+            && !add.has_asked
+            && self.refresh_now(add.waiting.left_of(PATIENTLY)).is_ok()
+        {
+            (add.tried, add.denied, add.has_asked) = (Tried::default(), Vec::new(), true);
+            result = add.lease();
+        }
+        let result = result.map_err(|error| self.ask_owners(error, add.shortages, &add.waiting));
+        self.cluster.conclude(result)
+    }
+}
+
+/// One ADD, and what it has learnt so far.
+pub(super) struct Add<'a> {
+    pub source: &'a Kubernetes<'a>,
+    pub request: &'a Request<'a>,
+    pub waiting: Waiting,
+    pub tried: Tried,
+    /// It has refreshed the cache, or tried to.
+    has_asked: bool,
+    /// Pools in which the ledger had nothing for this call, and why, where the answer may change at
+    /// any moment. Other calls ask for themselves.
+    denied: Vec<(IpNet, String)>,
+    /// What it was denied because other nodes have claimed it.
+    shortages: Vec<Shortage>,
+}
+
+impl<'a> Add<'a> {
+    fn lease(&mut self) -> Result<Vec<Grant>> {
+        if let Some(workload) = self.workload()? {
+            return self.lease_sticky(&workload);
+        }
+        // An ordinary pod in a roomy pool ends here, with no request to the API.
+        if let Some(Outcome::Leased(grants)) = self.lease_from_cache()? {
+            return Ok(grants);
+        }
+        match self.claim_and_lease() {
+            // A later pool may have room in a block that the node has already.
+            Err(error) if error.is_unanswered() => {
+                (self.tried.ledger_silent, self.has_asked) = (true, true);
+                cluster::lease_or(error, self.try_lease(|_, _| true))
+            }
+            result => result,
+        }
+    }
+
+    /// A cache that is due is refreshed first, if that can be done briefly.
+    fn lease_from_cache(&mut self) -> Result<Option<Outcome>> {
+        let (cluster, has_asked) = (&self.source.cluster, self.has_asked);
+        let outcome = self.try_lease(|cache, tx| {
+            has_asked
+                || cache.is_current(tx.blocks(), tx.now())
+                || cache.was_just_unanswered(tx.now())
+        })?;
+        if outcome.is_some() || cluster.usable_cache(host::now()?).is_none() {
+            return Ok(outcome);
+        }
+        let lock = cluster.lock(self.waiting.left_of(BRIEFLY));
+        let refreshed = lock.and_then(|lock| {
+            // The call before this one in the queue may have done the work.
+            let (blocks, now) = self.source.network.blocks()?;
+            match cluster.cache() {
+                Some(cache) if cache.is_current(&blocks, now) || cache.was_just_unanswered(now) => {
+                    Ok(())
+                }
+                _ => self.refresh(&lock),
+            }
+        });
+        self.has_asked |= refreshed.is_err();
+        cluster.tolerate(refreshed)?;
+        self.try_lease(|_, _| true)
+    }
+
+    fn claim_and_lease(&mut self) -> Result<Vec<Grant>> {
+        let cluster = &self.source.cluster;
+        let lock = cluster.lock(self.waiting.left_of(PATIENTLY))?;
+        let now = host::now()?;
+        let mut may_claim = (cluster.cache()).is_some_and(|cache| cache.knows_all_claims(now));
+        loop {
+            match self.try_lease(|_, _| true)? {
+                Some(Outcome::Leased(grants)) => return Ok(grants),
+                Some(Outcome::Short(needs)) if may_claim => self.claim_first(&lock, &needs)?,
+                Some(Outcome::Short(_)) | None => {
+                    self.refresh(&lock)?;
+                    may_claim = true;
+                }
+            }
+        }
+    }
+
+    /// `None` if there is no cache to lease by, or it is not `recent_enough`.
+    fn try_lease(
+        &mut self,
+        recent_enough: impl Fn(&Cache<Contents>, &Transaction) -> bool,
+    ) -> Result<Option<Outcome>> {
+        let (state, request) = (&self.source.network.state, self.request);
+        state.transact(
+            Scope::Attachment(&request.attachment),
+            Mode::Write,
+            |records| {
+                let cache = self.source.cluster.usable_cache(records.tx.now());
+                let cache = cache.filter(|cache| recent_enough(cache, &records.tx));
+                let Some(view) = self.view(records, cache)? else {
+                    return Ok(None);
+                };
+                let demands = node::prepare(records, &view, request)?;
+                let outcome = node::try_lease(records, &view, request, &demands, &mut self.tried)?;
+                Ok(Some(outcome))
+            },
+        )
+    }
+
+    /// Asks the ledger for a block that meets the first of `needs`. If it is denied, the ADD may
+    /// have to fail, and then should have claimed nothing for the others.
+    fn claim_first(&mut self, lock: &ClusterLock, needs: &[BlockRequest]) -> Result<()> {
+        let source = self.source;
+        let (Some(need), Some(cache)) = (needs.first(), source.cluster.cache()) else {
+            return Ok(());
+        };
+        source
+            .cluster
+            .amend_cache(|cache, _| cache.claiming = true)?;
+        let answer = (cache.contents.from_pod_cidr).claim(&source.ledger(&lock.api), need)?;
+        self.accept(lock, need, answer)
+    }
+
+    /// Puts a granted claim to use, or takes note of a denial.
+    pub fn accept(
+        &mut self,
+        lock: &ClusterLock,
+        need: &BlockRequest,
+        answer: Answer,
+    ) -> Result<()> {
+        let (why, may_be_idle) = match answer {
+            Answer::Granted(claim) => {
+                cluster::install(self.source, lock, &claim)?;
+                self.tried.asked_for.extend(need.containing);
+                return self.source.withdraw_requests(lock, claim.cidr);
+            }
+            Answer::Denied(why) => (why, false),
+            Answer::Taken(why, shortage) => {
+                self.shortages.push(shortage);
+                (why, shortage.may_be_idle)
+            }
+        };
+        if let Some(address) = need.containing {
+            return Err(Refusal::Unavailable { address, why }.into());
+        }
+        let pool = need.pool.cidr;
+        // An owner may yield at any moment, and one request shows all of so small a pool.
+        if may_be_idle && pool.prefix_len() >= need.pool.family().largest_block() {
+            self.denied.push((pool, why));
+            return Ok(());
+        }
+        self.source.cluster.amend_cache(|cache, now| {
+            cache.contents.full.retain(|(other, ..)| *other != pool);
+            cache.contents.full.push((pool, now, why));
+        })
+    }
+
+    pub fn refresh(&mut self, lock: &ClusterLock) -> Result<()> {
+        self.has_asked = true;
+        self.denied.clear();
+        self.source.refresh(lock)
+    }
+
+    /// This call's view. `None` without a `cache`, or with one whose pools are wrong: they may have
+    /// been mended since.
+    pub fn view(
+        &self,
+        records: &Records,
+        cache: Option<Cache<Contents>>,
+    ) -> Result<Option<View<'a>>> {
+        let view = cache.and_then(|cache| self.source.view(&cache, records.tx.now()).ok());
+        let Some(mut view) = view else {
+            return Ok(None);
+        };
+        if view.layout.sets.is_empty() && records.tx.held().next().is_none() {
+            return Err(no_pools(self.source.network.name(), &view.layout).into());
+        }
+        view.exhausted.extend(self.denied.clone());
+        Ok(Some(view))
+    }
+}
+
+fn no_pools(network: &str, layout: &Layout) -> Refusal {
+    let why = layout.left_out.first().map(|(_, why)| format!(" ({why})"));
+    Refusal::BadChoice(format!(
+        "no usable AddressPool has \"network\": {network:?}{}; create one, or set \"pools\"",
+        why.unwrap_or_default()
+    ))
+}

@@ -1,0 +1,145 @@
+//! Getting a new block, and giving one back.
+
+use ipnet::IpNet;
+
+use super::claims::{self, BlockClaim, CLAIMS, Freshness, region};
+use super::client::{Answer, BlockClaims, Shortage, Verdict, granted};
+use super::search::{Search, Step};
+use super::shortage;
+use crate::address::{Address, AddressSet};
+use crate::allocate::{BlockRequest, Claim, ClaimRef, Origin, Room};
+use crate::config::Sizing;
+use crate::kube::{List, Result};
+
+impl BlockClaims<'_> {
+    /// A new block for this node, whose claim records its `origin`.
+    pub fn claim(&self, request: &BlockRequest, origin: Origin) -> Result<Answer> {
+        self.wait_for_take_over(&request.pool)?;
+        match request.containing {
+            _ if !request.may_add_block => Ok(Answer::Denied(
+                "the node has reached maxBlocksPerNode".into(),
+            )),
+            Some(address) => self.claim_around(address, request, origin),
+            None => self.claim_any(request, origin),
+        }
+    }
+
+    /// Fails with a conflict if the claim has changed since `claim` was recorded.
+    pub fn give_back(&self, claim: &Claim) -> Result<()> {
+        if !claim.per_lease.is_empty() {
+            return self.let_go(claim);
+        }
+        let name = claims::name(self.address_space, claim.cidr);
+        let ClaimRef { uid, version } = &claim.reference;
+        (self.api.delete(CLAIMS, &name, uid, version)).map_err(claims::explain)
+    }
+
+    /// `None` if the race for `block` was lost. `free_at` is the version of a listing in which
+    /// nothing overlapped it.
+    fn try_claim(&self, block: IpNet, free_at: &str, origin: Origin) -> Result<Option<Claim>> {
+        let Some(created) = self.create(block, origin)? else {
+            return Ok(None);
+        };
+        if claims::is_first_since(self.api, &created, free_at) {
+            return Ok(Some(granted(&created)));
+        }
+        match self.verify(&created, &[])? {
+            Verdict::Counts => Ok(Some(granted(&created))),
+            _ => claims::delete(self.api, &created).map(|_| None),
+        }
+    }
+
+    fn claim_any(&self, request: &BlockRequest, origin: Origin) -> Result<Answer> {
+        let (mut search, mut lost) = (Search::new(request), 0);
+        loop {
+            let region = match search.next(fastrand::u128(..)) {
+                Step::GiveUp => {
+                    let why = shortage::describe(&request.pool.eligible, search.claims());
+                    return Ok(self.taken(request, search.claims(), why));
+                }
+                Step::ReadAll => {
+                    search.learn_all(self.select(&[], Freshness::Any)?);
+                    continue;
+                }
+                Step::ReadRegion(region) => region,
+                Step::Claim(block) => {
+                    if let Some(claim) = self.try_claim(block, search.read_at(block), origin)? {
+                        return Ok(Answer::Granted(claim));
+                    }
+                    self.api.back_off(lost)?;
+                    lost += 1;
+                    region(block.network())
+                }
+            };
+            search.learn_region(region, self.in_region(region, Freshness::Any)?);
+        }
+    }
+
+    fn claim_around(
+        &self,
+        address: Address,
+        request: &BlockRequest,
+        origin: Origin,
+    ) -> Result<Answer> {
+        let mut lost = 0;
+        loop {
+            let List {
+                metadata,
+                items: claims,
+            } = self.in_region(region(address), Freshness::Latest)?;
+            if let Some(owner) = claims.iter().find(|claim| claim.overlaps(address)) {
+                return Ok(self.taken(request, claims.iter(), owner.objection()));
+            }
+            let claimed = claims.iter().map(|claim| claim.spec.cidr).collect();
+            let room = Room {
+                pool: &request.pool,
+                seen: AddressSet::of(region(address)).intersect(&request.pool.eligible),
+                taken: request.local.union(&request.on_request).union(&claimed),
+            };
+            if request.local.contains(address) {
+                let why = "it lies in a block that this node has set aside";
+                return Ok(Answer::Denied(why.into()));
+            }
+            let block = if request.on_request.contains(address) {
+                Some(address.ip().into())
+            } else {
+                room.block_around(address)
+            };
+            let Some(block) = block else {
+                let why = "part of its block is claimed, and strictAffinity allows only whole ones";
+                return Ok(Answer::Denied(why.into()));
+            };
+            if let Some(claim) = self.try_claim(block, &metadata.resource_version, origin)? {
+                return Ok(Answer::Granted(claim));
+            }
+            self.api.back_off(lost)?;
+            lost += 1;
+        }
+    }
+
+    /// The outcome when `claims` cover all that `request` could have.
+    pub(super) fn taken<'c>(
+        &self,
+        request: &BlockRequest,
+        claims: impl Iterator<Item = &'c BlockClaim>,
+        why: String,
+    ) -> Answer {
+        let (range, wanted) = match request.containing {
+            Some(address) => (address.into(), AddressSet::of(address)),
+            None => (request.pool.range, request.pool.eligible.clone()),
+        };
+        // A claim for one address that is given on request goes back unasked.
+        let could_yield = |claim: &&BlockClaim| {
+            let is_on_request = claim.is_single() && request.on_request.overlaps(claim.spec.cidr);
+            wanted.overlaps(claim.spec.cidr)
+                && !(self.is_ours(claim) || claim.is_sticky() || is_on_request)
+        };
+        let others = Vec::from_iter(claims.filter(could_yield));
+        if others.is_empty() || request.pool.sizing == Sizing::WholeOnly {
+            return Answer::Denied(why);
+        }
+        let leasable = request.pool.eligible.union(&request.on_request);
+        let may_be_idle = others.iter().any(|claim| claim.may_have_idle(&leasable));
+        Answer::Taken(why, Shortage { range, may_be_idle })
+    }
+}

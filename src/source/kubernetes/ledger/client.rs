@@ -1,0 +1,224 @@
+//! One node's way to the `BlockClaim`s of one network.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+
+use ipnet::IpNet;
+
+use super::claims::{self, BlockClaim, Freshness, Spec, region};
+use super::resource::forbidden_unless;
+use crate::address::{AddressSet, Span};
+use crate::allocate::{Claim, Origin};
+use crate::config::{Layout, Whereabouts};
+use crate::host;
+use crate::kube::{Api, List, Node, Result};
+use crate::node::Network;
+
+pub struct BlockClaims<'a> {
+    pub api: &'a Api,
+    pub(super) network: &'a str,
+    pub(super) address_space: &'a str,
+    pub(super) node: &'a str,
+    pub(super) machine_id: String,
+    /// Whether the network's workloads keep their addresses.
+    pub(super) is_sticky: bool,
+    /// Empty unless the configuration has the pools.
+    pub(super) written: Rc<Layout>,
+    /// Present if whereabouts may have given out addresses of the network.
+    pub(super) whereabouts: Option<&'a Whereabouts>,
+    pub(super) learnt: &'a Learnt,
+}
+
+/// What one call has read, and need not read again.
+#[derive(Default)]
+pub struct Learnt {
+    /// Empty if the cluster has no such Node.
+    own_node: OnceCell<Node>,
+    /// The UIDs in the node's block files, which stay its own when its machine ID changes.
+    pub(super) known: RefCell<Vec<String>>,
+}
+
+/// The ledger's answer to a node that wants more addresses.
+pub enum Answer {
+    Granted(Claim),
+    /// Why not, as a clause: "node \"n2\" has claimed it".
+    Denied(String),
+    /// Denied, but other nodes have claims that they could be asked to yield.
+    Taken(String, Shortage),
+}
+
+#[derive(Clone, Copy)]
+pub struct Shortage {
+    /// Any one of these addresses would do.
+    pub range: Span,
+    /// False if, as far as the ledger shows, every one of them is leased.
+    pub may_be_idle: bool,
+}
+
+/// What the read after a write showed.
+pub(super) enum Verdict {
+    Counts,
+    Overlaps(String),
+    /// Someone changed or deleted the claim meanwhile.
+    Overtaken,
+}
+
+impl<'a> BlockClaims<'a> {
+    pub fn new(
+        api: &'a Api,
+        network: &'a Network,
+        address_space: &'a str,
+        written: Rc<Layout>,
+        learnt: &'a Learnt,
+    ) -> Self {
+        BlockClaims {
+            api,
+            network: network.name(),
+            address_space,
+            node: &network.node,
+            machine_id: host::machine_id(),
+            is_sticky: network.config.sticky,
+            written,
+            whereabouts: network.config.whereabouts(),
+            learnt,
+        }
+    }
+
+    pub fn own_node(&self) -> Result<&Node> {
+        if let Some(node) = self.learnt.own_node.get() {
+            return Ok(node);
+        }
+        let remedy = "set \"nodeName\" to the name of the Node that the kubeconfig belongs to";
+        let node = Node::get(self.api, self.node);
+        let node = node.map_err(|error| forbidden_unless(error, remedy))?;
+        Ok(self
+            .learnt
+            .own_node
+            .get_or_init(|| node.unwrap_or_default()))
+    }
+
+    /// The address space's claims, of every network, that match `fields`.
+    pub(super) fn select(
+        &self,
+        fields: &[(&str, &str)],
+        freshness: Freshness,
+    ) -> Result<List<BlockClaim>> {
+        let fields = [fields, &[("addressSpace", self.address_space)]].concat();
+        claims::list(self.api, &fields, freshness)
+    }
+
+    pub(super) fn in_region(
+        &self,
+        region: IpNet,
+        freshness: Freshness,
+    ) -> Result<List<BlockClaim>> {
+        self.select(&[("region", &region.to_string())], freshness)
+    }
+
+    pub(super) fn get(&self, block: IpNet, freshness: Freshness) -> Result<Option<BlockClaim>> {
+        claims::get(
+            self.api,
+            &claims::name(self.address_space, block),
+            freshness,
+        )
+    }
+
+    pub(super) fn is_known(&self, claim: &BlockClaim) -> bool {
+        self.learnt.known.borrow().contains(&claim.metadata.uid)
+    }
+
+    /// A new machine under an old node name does not own that name's claims, because the old
+    /// machine's pods may still run.
+    /// `adopt` cannot name the machine of a Node that reports none.
+    pub(super) fn is_ours(&self, claim: &BlockClaim) -> bool {
+        claim.nodes().contains(&self.node)
+            && claim.spec.network == self.network
+            && claim.metadata.deletion_timestamp.is_none()
+            && (claim.spec.machine_id == self.machine_id
+                || self.is_known(claim)
+                || claim.is_sticky() && !claim.names_its_holder()
+                || claim.origin().is_made_by_adopt() && claim.spec.machine_id.is_empty())
+    }
+
+    /// A claim's spec for this node, without the node's addresses.
+    pub(super) fn spec(&self, block: IpNet) -> Spec {
+        Spec {
+            network: self.network.to_owned(),
+            address_space: self.address_space.to_owned(),
+            cidr: block,
+            region: region(block.network()),
+            node: self.node.to_owned(),
+            machine_id: self.machine_id.clone(),
+            ..Spec::default()
+        }
+    }
+
+    pub(super) fn create(&self, block: IpNet, origin: Origin) -> Result<Option<BlockClaim>> {
+        let spec = Spec {
+            addresses: self.own_node()?.next_hops(),
+            ..self.spec(block)
+        };
+        self.submit(BlockClaim::new(spec, origin))
+    }
+
+    /// `None` if the name is taken.
+    pub(super) fn submit(&self, mut claim: BlockClaim) -> Result<Option<BlockClaim>> {
+        claim.note_pool(&self.written);
+        claims::create(self.api, &claim)
+    }
+
+    pub(super) fn renew(&self, mut claim: BlockClaim) -> Result<Option<BlockClaim>> {
+        // A write that changes nothing would keep the version.
+        claim.spec.confirmations = claim.spec.confirmations.checked_add(1).unwrap_or(1);
+        claim.spec.machine_id.clone_from(&self.machine_id);
+        // While the Node has no addresses, the last known ones keep the block routed.
+        let addresses = self.own_node()?.next_hops();
+        if !addresses.is_empty() {
+            claim.spec.addresses = addresses;
+        }
+        if claim.origin() == Origin::Offered {
+            claim.set_origin(Origin::Adopted);
+        }
+        claim.forget_inheritance();
+        claim.note_pool(&self.written);
+        claim.set_mark(None);
+        claims::update(self.api, &claim)
+    }
+
+    /// The claims `excepted` may overlap it.
+    pub(super) fn verify(&self, written: &BlockClaim, excepted: &[&BlockClaim]) -> Result<Verdict> {
+        let since = Freshness::Since(&written.metadata.resource_version);
+        let (same, others): (Vec<_>, Vec<_>) = (self
+            .in_region(written.spec.region, since)?
+            .items
+            .into_iter())
+        .filter(|claim| claim.overlaps(written.spec.cidr))
+        .filter(|claim| {
+            excepted
+                .iter()
+                .all(|other| other.metadata.uid != claim.metadata.uid)
+        })
+        .partition(|claim| claim.metadata.uid == written.metadata.uid);
+        Ok(match (same.first(), others.first()) {
+            (_, Some(other)) => Verdict::Overlaps(other.objection()),
+            (Some(same), None) if same.reference() == written.reference() => Verdict::Counts,
+            _ => Verdict::Overtaken,
+        })
+    }
+}
+
+/// A sticky address is the node's for one lease, and for no other pod's.
+pub(super) fn granted(claim: &BlockClaim) -> Claim {
+    let (all, none) = (AddressSet::of(claim.spec.cidr), AddressSet::default());
+    let (leasable, per_lease) = if claim.is_sticky() {
+        (none, all)
+    } else {
+        (all, none)
+    };
+    Claim {
+        cidr: claim.spec.cidr,
+        reference: claim.reference(),
+        leasable,
+        per_lease,
+    }
+}

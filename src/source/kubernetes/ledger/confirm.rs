@@ -1,0 +1,176 @@
+//! Reading the node's claims, and making sure of one.
+
+use ipnet::IpNet;
+
+use super::claims::{self, BlockClaim, Freshness, region};
+use super::client::{BlockClaims, Verdict, granted};
+use super::holders::holder_label;
+use crate::allocate::{Block, ClaimState, Origin, OwnClaim};
+use crate::cluster::{Confirmation, Holding};
+use crate::kube::{Reason, Result};
+
+/// Up to this many claims are read by name. That costs the API server the same in any cluster,
+/// whereas a list has it look at every claim that there is.
+const READ_BY_NAME: usize = 6;
+
+/// How a node's claims are found.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lookup {
+    /// Its files name them all.
+    ByName,
+    /// It may have claims that no file names.
+    ByNode,
+}
+
+impl BlockClaims<'_> {
+    /// This node's claims. It has files for `blocks`.
+    pub fn own_claims(&self, blocks: &[Block], lookup: Lookup) -> Result<Vec<OwnClaim>> {
+        let named = |block: &Block| match block.claim_state()? {
+            ClaimState::Claimed(claim) | ClaimState::Returning(claim) => {
+                Some((block.id.cidr, claim.uid.clone()))
+            }
+            ClaimState::Local => None,
+        };
+        let (filed, known): (Vec<IpNet>, Vec<String>) = blocks.iter().filter_map(named).unzip();
+        self.learnt.known.replace(known);
+        // With an older etcd a consistent list reads every claim in the cluster, so the API server's
+        // cache is believed when it agrees with the files. It cannot hide that the claims are being
+        // collected: that follows the loss of the Node, which is read consistently.
+        let mut claims = if lookup == Lookup::ByName && (1..=READ_BY_NAME).contains(&filed.len()) {
+            self.get_own(&filed)?
+        } else {
+            self.list_own(Freshness::Any)?
+        };
+        if claims.len() != filed.len() || !claims.iter().all(|claim| self.is_known(claim)) {
+            claims = self.list_own(Freshness::Latest)?;
+        }
+        let own = |claim: &BlockClaim| {
+            Ok(OwnClaim {
+                claim: granted(claim),
+                confirmed: self.is_confirmed(claim)?,
+                origin: claim.origin(),
+                inherited_by: claim.inherited_by(),
+                share: None,
+            })
+        };
+        claims.iter().map(own).collect()
+    }
+
+    fn get_own(&self, blocks: &[IpNet]) -> Result<Vec<BlockClaim>> {
+        let mut claims = Vec::new();
+        for &block in blocks {
+            claims.extend(self.get(block, Freshness::Any)?);
+        }
+        claims.retain(|claim| self.is_ours(claim));
+        Ok(claims)
+    }
+
+    fn list_own(&self, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+        let mut claims = self.select(&[("node", self.node)], freshness)?.items;
+        // A file may be for a sticky address from before the key was taken out.
+        let is_listed = |uid: &String| claims.iter().any(|claim| claim.metadata.uid == *uid);
+        if self.is_sticky || !self.learnt.known.borrow().iter().all(is_listed) {
+            let held = claims::with_label(self.api, &holder_label(self.node), freshness)?;
+            let is_held =
+                |it: &BlockClaim| it.is_sticky() && it.spec.address_space == self.address_space;
+            claims.extend(held.into_iter().filter(is_held));
+        }
+        claims.retain(|claim| self.is_ours(claim));
+        Ok(claims)
+    }
+
+    /// A claim in no block file may come from a call that died before it looked for overlap.
+    fn is_confirmed(&self, claim: &BlockClaim) -> Result<bool> {
+        let addresses = self.own_node()?.next_hops();
+        let names_this_machine = claim.spec.machine_id == self.machine_id
+            && !addresses.is_empty()
+            && claim.spec.addresses == addresses;
+        Ok(self.is_known(claim)
+            && claim.mark().is_none()
+            && claim.has_note_of(&self.written)
+            && (names_this_machine || claim.nodes().len() > 1))
+    }
+
+    /// Makes sure of a block that the node has a file for: takes up its own claim again, or makes a
+    /// new one. It must follow [`BlockClaims::own_claims`].
+    pub fn confirm(&self, holding: &Holding, origin: Origin) -> Result<Confirmation> {
+        let mut lost = 0;
+        loop {
+            if let Some(confirmation) = self.try_confirm(holding, origin)? {
+                return Ok(confirmation);
+            }
+            self.api.back_off(lost)?;
+            lost += 1;
+        }
+    }
+
+    /// `None` if a race was lost.
+    fn try_confirm(&self, holding: &Holding, origin: Origin) -> Result<Option<Confirmation>> {
+        let block = holding.cidr;
+        let mut claims = self
+            .in_region(region(block.network()), Freshness::Latest)?
+            .items;
+        claims.retain(|claim| claim.overlaps(block));
+        let own = claims
+            .iter()
+            .find(|claim| claim.spec.cidr == block && self.is_ours(claim));
+        let sticky = (claims.iter()).find(|it| it.is_sticky() && it.spec.cidr == block);
+        if let Some(sticky) = sticky {
+            return self.confirm_sticky(sticky, holding);
+        }
+        let written = match (own, claims.first()) {
+            (Some(own), _) => self.renew(own.clone())?,
+            (None, Some(other)) => return Ok(Some(Confirmation::Denied(other.objection()))),
+            (None, None) => self.create(block, origin)?,
+        };
+        let Some(written) = written else {
+            return Ok(None);
+        };
+        // What a halving left when it was cut short. The renewal has voided any delete of the whole.
+        let halves = claims.iter().filter(|claim| {
+            self.is_ours(claim) && claim.spec.cidr != block && block.contains(&claim.spec.cidr)
+        });
+        match self.verify(&written, &Vec::from_iter(halves.clone()))? {
+            Verdict::Counts => {
+                for half in halves {
+                    claims::delete(self.api, half)?;
+                }
+                Ok(Some(Confirmation::Confirmed(granted(&written))))
+            }
+            Verdict::Overtaken => Ok(None),
+            // The rival may have withdrawn as well, so look again.
+            Verdict::Overlaps(_) if own.is_none() => {
+                claims::delete(self.api, &written).map(|_| None)
+            }
+            Verdict::Overlaps(objection) => {
+                // A claim with leases stays: it is all that keeps others from their addresses.
+                if holding.held.is_empty() {
+                    claims::delete(self.api, &written)?;
+                }
+                Ok(Some(Confirmation::Denied(objection)))
+            }
+        }
+    }
+
+    fn confirm_sticky(
+        &self,
+        claim: &BlockClaim,
+        holding: &Holding,
+    ) -> Result<Option<Confirmation>> {
+        let denied = Ok(Some(Confirmation::Denied(claim.objection())));
+        let is_vacated = self.is_known(claim) && claim.nodes().is_empty();
+        let written = match holding.used.first() {
+            _ if self.is_ours(claim) && claim.is_verified() => self.renew(claim.clone()),
+            _ if self.is_ours(claim) => return self.let_go(&granted(claim)).and(denied),
+            // The node was declared off, or etcd was restored, under a pod that still runs.
+            Some((_, lease)) if is_vacated && !lease.pod.name.is_empty() => {
+                self.join(claim.clone(), &lease.pod.name)
+            }
+            _ => return denied,
+        };
+        match written {
+            Err(error) if error.is_for(Reason::NotOwnPod) => denied,
+            written => Ok(written?.map(|claim| Confirmation::Confirmed(granted(&claim)))),
+        }
+    }
+}

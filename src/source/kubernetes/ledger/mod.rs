@@ -1,0 +1,37 @@
+//! The `kubernetes` ledger: one `BlockClaim` per block.
+//!
+//! Creating a claim decides a race for one block. Blocks of different sizes overlap under different
+//! names, so a claim counts only once a read up to its own write shows no overlap. Of two
+//! overlapping claims the later one always sees the earlier, so at most one ever counts.
+
+mod adopt;
+mod claiming;
+mod claims;
+mod client;
+mod confirm;
+mod holders;
+mod mirror;
+mod orphans;
+mod pool_note;
+mod pools;
+mod requests;
+mod resource;
+mod search;
+mod shortage;
+mod sticky;
+mod whereabouts;
+mod workloads;
+mod yielding;
+
+pub use adopt::Adoption;
+pub use claims::{BlockClaim, Spec};
+pub use client::{Answer, BlockClaims, Learnt, Shortage};
+pub use confirm::Lookup;
+pub use mirror::Mirror;
+pub use orphans::{collect, release_node};
+pub use pool_note::PoolNote;
+pub use pools::{PoolResource, pools_of};
+pub use requests::AddressRequest;
+pub use sticky::{Hold, StickyRequest};
+pub use whereabouts::{Definition, TakeOver, TakenOver};
+pub use workloads::workload_of;

@@ -1,0 +1,142 @@
+//! The `AddressRequest` resource: a node's plea to the owners of addresses that it cannot claim.
+//!
+//! A request decides nothing. Whatever is yielded is claimed in the ordinary way, by any node.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh64::xxh64;
+
+use super::client::BlockClaims;
+use super::resource::{Resource, explain_for};
+use crate::address::Span;
+use crate::host;
+use crate::kube::{Api, ApiError, Meta, OtherFields, Result};
+
+const REQUESTS: &str = "/apis/block-ipam.io/v1/addressrequests";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressRequest {
+    api_version: String,
+    kind: String,
+    pub metadata: Meta,
+    spec: Spec,
+    #[serde(flatten)]
+    other: OtherFields,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Spec {
+    node: String,
+    network: String,
+    address_space: String,
+    /// One address, or `first-last` if any of those will do.
+    range: String,
+    expires: String,
+    #[serde(flatten)]
+    other: OtherFields,
+}
+
+impl Resource for AddressRequest {
+    const KIND: &str = "AddressRequest";
+    const COLLECTION: &str = REQUESTS;
+
+    fn metadata(&self) -> &Meta {
+        &self.metadata
+    }
+}
+
+impl AddressRequest {
+    /// Two rounds of the `gc` timer.
+    pub const LIFETIME: Duration = Duration::from_secs(600);
+
+    pub fn list(api: &Api) -> Result<Vec<AddressRequest>> {
+        Ok(api.list(REQUESTS, &[]).map_err(explain)?.items)
+    }
+
+    pub fn has_expired(&self) -> bool {
+        host::time_since(&self.spec.expires).is_none_or(|since| !since.is_zero())
+    }
+}
+
+impl BlockClaims<'_> {
+    /// Makes or renews this node's request for `range`.
+    pub fn request(&self, range: Span) -> Result<()> {
+        let request = AddressRequest {
+            api_version: "block-ipam.io/v1".into(),
+            kind: "AddressRequest".into(),
+            metadata: Meta {
+                name: self.request_name(range),
+                ..Meta::default()
+            },
+            spec: Spec {
+                node: self.node.to_owned(),
+                network: self.network.to_owned(),
+                address_space: self.address_space.to_owned(),
+                range: range.to_string(),
+                expires: host::timestamp_in(AddressRequest::LIFETIME),
+                other: OtherFields::new(),
+            },
+            other: OtherFields::new(),
+        };
+        let write = || match self.api.create::<IgnoredAny>(REQUESTS, &request) {
+            Err(error) if error.is(409) => {
+                let name = &request.metadata.name;
+                let mut old: AddressRequest = self.api.get(REQUESTS, name)?.ok_or(error)?;
+                old.spec.expires.clone_from(&request.spec.expires);
+                self.api.replace(REQUESTS, name, &old)
+            }
+            created => created,
+        };
+        write().map(drop).map_err(explain)
+    }
+
+    pub fn withdraw_request(&self, range: Span) -> Result<()> {
+        (self.api.delete_any(REQUESTS, &self.request_name(range))).map_err(explain)
+    }
+
+    /// The ranges of those `requests` that this network's claims on this node could meet. Networks
+    /// may share addresses, so another network's request counts, even from this node.
+    pub fn asked_for(&self, requests: &[AddressRequest]) -> Vec<Span> {
+        let concerns_us = |it: &&AddressRequest| {
+            let is_own = it.spec.node == self.node && it.spec.network == self.network;
+            it.spec.address_space == self.address_space && !is_own && !it.has_expired()
+        };
+        let open = requests.iter().filter(concerns_us);
+        open.filter_map(|it| it.spec.range.parse().ok()).collect()
+    }
+
+    fn request_name(&self, range: Span) -> String {
+        let key = format!(
+            "{} {} {} {range}",
+            self.node, self.network, self.address_space
+        );
+        format!("{:016x}", xxh64(key.as_bytes(), 0))
+    }
+}
+
+pub(super) fn delete_expired(api: &Api) -> Result<()> {
+    for request in AddressRequest::list(api)?
+        .iter()
+        .filter(|it| it.has_expired())
+    {
+        let Meta {
+            name,
+            uid,
+            resource_version,
+            ..
+        } = &request.metadata;
+        match api.delete(REQUESTS, name, uid, resource_version) {
+            Err(error) if !error.is(409) => return Err(explain(error)),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn explain(error: ApiError) -> ApiError {
+    explain_for(AddressRequest::KIND, error)
+}

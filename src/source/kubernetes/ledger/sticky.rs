@@ -1,0 +1,180 @@
+//! A node's dealings with sticky addresses: binding one, holding it, and letting go.
+//!
+//! Holders change by compare-and-swap on the one claim, so the address is never unclaimed.
+
+use ipnet::IpNet;
+
+use super::claims::{self, BlockClaim, Freshness, Spec, region};
+use super::client::{Answer, BlockClaims, Verdict, granted};
+use super::search::{Search, Step};
+use super::shortage;
+use crate::address::{Address, AddressSet};
+use crate::allocate::{Binding, BlockRequest, Claim, Move, Workload, next_move};
+use crate::kube::Result;
+
+/// One address that a pod of a workload needs.
+pub struct StickyRequest {
+    pub workload: Workload,
+    pub pod: String,
+    /// If the workload has one of these, that is the one.
+    pub acceptable: AddressSet,
+    /// Else a new one comes from this.
+    pub new: BlockRequest,
+}
+
+pub enum Hold {
+    Answered(Answer),
+    /// That node holds it.
+    Wait(Address, String),
+}
+
+/// The end of a search for an address to bind.
+enum Vacancy {
+    At(IpNet),
+    None(Answer),
+}
+
+impl BlockClaims<'_> {
+    /// Always writes, which voids any letting go that is still on its way.
+    pub fn hold(&self, request: &StickyRequest) -> Result<Hold> {
+        let (mut freshness, mut lost) = (Freshness::Any, 0);
+        loop {
+            let mut bound = self.bound_to(request, freshness)?;
+            let bindings = Vec::from_iter(bound.iter().map(|it| self.binding(it, request)));
+            let written = match (next_move(request.workload.kind, &bindings), freshness) {
+                (Move::Hold(address), _) => {
+                    bound.retain(|claim| claim.overlaps(address));
+                    let joined = bound.pop().map(|claim| self.join(claim, &request.pod));
+                    joined.transpose()?.flatten()
+                }
+                // Only a write can show that the API server's cache is out of date.
+                (_, Freshness::Any) => {
+                    freshness = Freshness::Latest;
+                    continue;
+                }
+                (Move::Wait(address, node), _) => return Ok(Hold::Wait(address, node)),
+                (Move::Bind, _) => match self.free_address(&request.new)? {
+                    Vacancy::At(address) => self.bind(address, request)?,
+                    Vacancy::None(denial) => return Ok(Hold::Answered(denial)),
+                },
+            };
+            if let Some(written) = written
+                && let Some(claim) = self.verified(written, request)?
+            {
+                return Ok(Hold::Answered(Answer::Granted(granted(&claim))));
+            }
+            self.api.back_off(lost)?;
+            (freshness, lost) = (Freshness::Latest, lost + 1);
+        }
+    }
+
+    /// Stops being a holder. A claim that was never verified was never used, and is deleted.
+    pub(super) fn let_go(&self, held: &Claim) -> Result<()> {
+        for lost in 0.. {
+            let claim = self.get(held.cidr, Freshness::Latest)?;
+            let is_held = |claim: &BlockClaim| {
+                claim.metadata.uid == held.reference.uid && claim.nodes().contains(&self.node)
+            };
+            let Some(mut claim) = claim.filter(is_held) else {
+                break;
+            };
+            let is_done = if claim.is_verified() {
+                // After a migration, the route is already the other holder's.
+                let route = claim.spec.addresses.clone();
+                claim.remove_holder(self.node);
+                if claim.spec.machine_id != self.machine_id && !claim.nodes().is_empty() {
+                    claim.spec.addresses = route;
+                }
+                claims::update(self.api, &claim)?.is_some()
+            } else {
+                claims::delete(self.api, &claim)?
+            };
+            if is_done {
+                break;
+            }
+            self.api.back_off(lost)?;
+        }
+        Ok(())
+    }
+
+    /// Adds this node as a holder. `None` if the claim has changed since it was read.
+    pub(super) fn join(&self, mut claim: BlockClaim, pod: &str) -> Result<Option<BlockClaim>> {
+        claim.add_holder(self.node, pod);
+        if claim.is_verified() {
+            return self.renew(claim);
+        }
+        claim.spec.machine_id.clone_from(&self.machine_id);
+        claims::update(self.api, &claim)
+    }
+
+    fn bound_to(&self, request: &StickyRequest, freshness: Freshness) -> Result<Vec<BlockClaim>> {
+        let workload = request.workload.to_string();
+        let fields = [("node", &*workload), ("network", self.network)];
+        let mut claims = self.select(&fields, freshness)?.items;
+        claims.retain(|claim| claim.is_single() && request.acceptable.overlaps(claim.spec.cidr));
+        Ok(claims)
+    }
+
+    fn binding(&self, claim: &BlockClaim, request: &StickyRequest) -> Binding {
+        // An earlier machine of this node's name is another holder, whose pod may still run.
+        let is_ours = self.is_ours(claim) || request.new.local.overlaps(claim.spec.cidr);
+        let mut others = claim.nodes();
+        others.retain(|node| *node != self.node || !is_ours);
+        Binding {
+            address: claim.spec.cidr.addr().into(),
+            is_verified: claim.is_verified(),
+            others: others.into_iter().map(String::from).collect(),
+        }
+    }
+
+    fn free_address(&self, request: &BlockRequest) -> Result<Vacancy> {
+        self.wait_for_take_over(&request.pool)?;
+        if let Some(address) = request.containing {
+            let claims = self.in_region(region(address), Freshness::Latest)?.items;
+            return Ok(match claims.iter().find(|claim| claim.overlaps(address)) {
+                Some(owner) => Vacancy::None(self.taken(request, claims.iter(), owner.objection())),
+                None => Vacancy::At(address.ip().into()),
+            });
+        }
+        let mut search = Search::new(request);
+        loop {
+            match search.next_single(fastrand::u128(..)) {
+                Step::Claim(address) => return Ok(Vacancy::At(address)),
+                Step::ReadAll => search.learn_all(self.select(&[], Freshness::Any)?),
+                // It must show what this node has just yielded to itself.
+                Step::ReadRegion(region) => {
+                    search.learn_region(region, self.in_region(region, Freshness::Latest)?);
+                }
+                Step::GiveUp => {
+                    let why = shortage::describe(&request.pool.eligible, search.claims());
+                    return Ok(Vacancy::None(self.taken(request, search.claims(), why)));
+                }
+            }
+        }
+    }
+
+    fn bind(&self, address: IpNet, request: &StickyRequest) -> Result<Option<BlockClaim>> {
+        let spec = Spec {
+            addresses: self.own_node()?.next_hops(),
+            ..self.spec(address)
+        };
+        let mut claim = BlockClaim::for_workload(spec, &request.workload);
+        claim.add_holder(self.node, &request.pod);
+        self.submit(claim)
+    }
+
+    /// Of two claims that overlap, or that are for one workload, the later sees the earlier and
+    /// withdraws.
+    fn verified(&self, written: BlockClaim, request: &StickyRequest) -> Result<Option<BlockClaim>> {
+        if written.is_verified() {
+            return Ok(Some(written));
+        }
+        let since = Freshness::Since(&written.metadata.resource_version);
+        let is_alone = matches!(self.verify(&written, &[])?, Verdict::Counts)
+            && self.bound_to(request, since)?.len() == 1;
+        if is_alone {
+            return self.renew(written);
+        }
+        claims::delete(self.api, &written).map(|_| None)
+    }
+}

@@ -1,0 +1,68 @@
+//! An owner's requests to the ledger when it gives up part of a claim.
+
+use ipnet::IpNet;
+
+use super::claims::{self, BlockClaim, Freshness, region};
+use super::client::{BlockClaims, granted};
+use crate::address::AddressSet;
+use crate::allocate::{Claim, Origin, halves};
+use crate::kube::Result;
+
+impl BlockClaims<'_> {
+    /// Every claim of the address space, as the API server has them cached.
+    pub fn all_claims(&self) -> Result<Vec<BlockClaim>> {
+        Ok(self.select(&[], Freshness::Any)?.items)
+    }
+
+    /// What `claims` cover of the address space.
+    pub fn covered_by(&self, claims: &[&BlockClaim]) -> AddressSet {
+        let ours = (claims.iter()).filter(|it| it.spec.address_space == self.address_space);
+        ours.map(|claim| claim.spec.cidr).collect()
+    }
+
+    /// Claims both halves of `whole`, which stays claimed. `None` if that cannot be done now; a
+    /// half that is left behind goes back at the next refresh.
+    ///
+    /// Any other claim that overlaps the halves was made while the whole was there, so it sees the
+    /// whole or a half, and withdraws.
+    pub fn claim_halves(&self, whole: &Claim) -> Result<Option<Vec<Claim>>> {
+        let mut written = Vec::new();
+        for half in halves(whole.cidr) {
+            let Some(claim) = self.create_or_renew(half)? else {
+                return Ok(None);
+            };
+            written.push(claim);
+        }
+        let Some(last) = written.last() else {
+            return Ok(None);
+        };
+        let since = Freshness::Since(&last.metadata.resource_version);
+        let now = self.in_region(region(whole.cidr.network()), since)?.items;
+        let stands = |claim: &BlockClaim| now.iter().any(|it| it.reference() == claim.reference());
+        let has_whole = now.iter().any(|it| it.metadata.uid == whole.reference.uid);
+        if !has_whole || !written.iter().all(stands) {
+            return Ok(None);
+        }
+        Ok(Some(written.iter().map(granted).collect()))
+    }
+
+    fn create_or_renew(&self, block: IpNet) -> Result<Option<BlockClaim>> {
+        if let Some(created) = self.create(block, Origin::Node)? {
+            return Ok(Some(created));
+        }
+        match self.get(block, Freshness::Latest)? {
+            Some(left) if self.is_ours(&left) => self.renew(left),
+            _ => Ok(None),
+        }
+    }
+
+    /// Writes `status.used`, and gives the claim at its new version. `None` if it has changed or gone.
+    pub fn publish_use(&self, own: &Claim, used: u32) -> Result<Option<Claim>> {
+        let claim = self.get(own.cidr, Freshness::Any)?;
+        let Some(mut claim) = claim.filter(|it| it.metadata.uid == own.reference.uid) else {
+            return Ok(None);
+        };
+        claim.status.used = Some(used);
+        Ok(claims::update(self.api, &claim)?.as_ref().map(granted))
+    }
+}

@@ -1,0 +1,21 @@
+//! The `kubernetes` ledger as a source of blocks. The files here tell what a node does, and in
+//! which order; `ledger` has the requests to the API.
+
+mod add;
+mod adopt;
+mod asking;
+mod cache;
+mod del;
+mod from_pod_cidr;
+mod gc;
+mod ledger;
+mod refresh;
+mod source;
+mod sticky;
+mod yielding;
+
+pub use ledger::{
+    AddressRequest, Adoption, BlockClaim, Mirror, PoolNote, PoolResource, Spec, TakeOver,
+    TakenOver, collect, pools_of, release_node,
+};
+pub use source::Kubernetes;

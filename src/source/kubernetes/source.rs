@@ -1,0 +1,168 @@
+//! A network with the `kubernetes` ledger, on one node.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::cache::Contents;
+use super::ledger::{self, BlockClaims, Learnt};
+use crate::allocate::{Claim, Claims, Moment, View};
+use crate::cluster::{
+    Cache, Cluster, ClusterLock, Collected, Ledger, LedgerResult, Listed, Result,
+};
+use crate::config::{Access, Layout, Openness, SharedPools};
+use crate::kube::Api;
+use crate::node::Network;
+use crate::source::description::Description;
+
+pub struct Kubernetes<'a> {
+    pub network: &'a Network<'a>,
+    pub(super) cluster: Cluster<'a, Contents>,
+    /// `None` if the pools are `AddressPool`s.
+    written: Option<Rc<Layout>>,
+    address_space: Option<&'a str>,
+    /// Its name in the headers of block files.
+    pub header_name: String,
+    learnt: Learnt,
+}
+
+impl<'a> Kubernetes<'a> {
+    pub fn new(
+        network: &'a Network<'a>,
+        pools: &SharedPools,
+        access: &Access,
+        address_space: Option<&'a str>,
+    ) -> Result<Kubernetes<'a>> {
+        let rules = &network.config.rules;
+        let written = match pools {
+            SharedPools::Written(pools) => Some(Layout::of_pools(pools, rules)?),
+            SharedPools::Whereabouts(theirs) => Some(Layout::one_from_each(&theirs.ranges, rules)?),
+            SharedPools::Resources => None,
+        };
+        let header_name = match address_space {
+            Some(space) => format!("kubernetes/{space}"),
+            None => "kubernetes".to_owned(),
+        };
+        // A cache that was made without the labels or pools must not pass for one that found none.
+        let also = match &written {
+            None => " and pools",
+            Some(layout) if selects_nodes(layout) => " and labels",
+            Some(_) => "",
+        };
+        Ok(Kubernetes {
+            network,
+            cluster: Cluster::new(network, &format!("{header_name}{also}"), access),
+            written: written.map(Rc::new),
+            address_space,
+            header_name,
+            learnt: Learnt::default(),
+        })
+    }
+
+    /// The ledger, reached through `api` and so within its time.
+    pub(super) fn ledger<'s>(&'s self, api: &'s Api) -> BlockClaims<'s> {
+        let space = self.address_space.unwrap_or_default();
+        BlockClaims::new(
+            api,
+            self.network,
+            space,
+            self.written_layout(),
+            &self.learnt,
+        )
+    }
+
+    pub(super) fn has_address_pools(&self) -> bool {
+        self.written.is_none()
+    }
+
+    pub(super) fn needs_node_labels(&self) -> bool {
+        self.written.as_deref().is_none_or(selects_nodes)
+    }
+
+    /// Empty if the pools are `AddressPool`s.
+    pub fn written_layout(&self) -> Rc<Layout> {
+        self.written.clone().unwrap_or_default()
+    }
+
+    /// The pools, with those closed that do not select this node.
+    pub(super) fn layout(&self, learnt: &Contents) -> Result<Rc<Layout>> {
+        let mut layout = match &self.written {
+            Some(layout) if !selects_nodes(layout) => return Ok(layout.clone()),
+            Some(layout) => Layout::clone(layout),
+            None => Layout::of_resources(&learnt.address_pools, &self.network.config.rules)?,
+        };
+        for pool in layout.sets.iter_mut().flatten() {
+            let selector = pool.options.node_selector.as_ref();
+            let is_for_others = selector.is_some_and(|nodes| !nodes.matches(&learnt.node_labels));
+            if is_for_others && !pool.options.is_closed() {
+                pool.options.openness = Openness::OtherNodes;
+            }
+        }
+        Ok(layout.into())
+    }
+
+    pub fn describe(&self) -> Description<'_> {
+        Description {
+            ledger: Some("kubernetes"),
+            address_space: self.address_space,
+            cluster_records: Some(&self.header_name),
+            needs_routes: true,
+            pools_from: (self.has_address_pools()).then_some("the cluster's AddressPools"),
+            ..Description::default()
+        }
+    }
+
+    pub fn list_claims(&self, time: Duration) -> LedgerResult<Vec<Listed>> {
+        Ok(self.ledger(&self.cluster.api.within(time)).list()?)
+    }
+
+    pub fn collect_nodes(
+        &self,
+        time: Duration,
+        grace: Duration,
+        dry_run: bool,
+    ) -> LedgerResult<Vec<Collected>> {
+        Ok(ledger::collect(
+            &self.cluster.api.within(time),
+            grace,
+            dry_run,
+        )?)
+    }
+}
+
+impl Ledger for Kubernetes<'_> {
+    type Contents = Contents;
+
+    fn cluster(&self) -> &Cluster<'_, Contents> {
+        &self.cluster
+    }
+
+    fn view(&self, cache: &Cache<Contents>, now: Moment) -> Result<View<'_>> {
+        let learnt = &cache.contents;
+        let mut claims = cache.claims.clone();
+        for claim in &mut claims {
+            if learnt.contested.contains(&claim.reference.uid) {
+                (claim.leasable, claim.per_lease) = Default::default();
+            }
+        }
+        Ok(View {
+            claims: Claims::Granted(claims),
+            exhausted: learnt.exhausted(now),
+            pinned: learnt.from_pod_cidr.pinned.clone(),
+            is_confined: learnt.from_pod_cidr.is_confined(),
+            last_resort: learnt.from_pod_cidr.last_resort.clone(),
+            ..self.network.view(&self.header_name, self.layout(learnt)?)
+        })
+    }
+
+    fn refresh(&self, lock: &ClusterLock) -> Result<()> {
+        self.refresh_known_claims(lock)
+    }
+
+    fn give_back(&self, lock: &ClusterLock, claim: &Claim) -> LedgerResult<()> {
+        Ok(self.ledger(&lock.api).give_back(claim)?)
+    }
+}
+
+fn selects_nodes(layout: &Layout) -> bool {
+    (layout.pools()).any(|pool| pool.options.node_selector.is_some())
+}

@@ -1,0 +1,184 @@
+//! Gives up idle addresses that other nodes have asked for.
+//!
+//! A claim is halved until one half is empty, and that goes back like any empty block. The halves
+//! are claimed before the whole is given up, so a lease is never without a claim. If a halving is
+//! cut short, the next refresh keeps the whole for as long as its file is there, and else the halves.
+
+use ipnet::IpNet;
+
+use super::ledger::{AddressRequest, BlockClaim};
+use super::source::Kubernetes;
+use crate::address::{AddressSet, Span};
+use crate::allocate::{Block, BlockId, Claim, ClaimState, Yield, next_yield, unmet};
+use crate::cluster::{self, ClusterLock, Ledger, LedgerError, PATIENTLY, Result};
+use crate::host;
+use crate::store::{Mode, Scope};
+
+impl Kubernetes<'_> {
+    /// Returns the blocks that were given up.
+    pub(super) fn read_and_answer_requests(&self) -> Result<Vec<IpNet>> {
+        let api = self.cluster.api.within(PATIENTLY);
+        let ledger = self.ledger(&api);
+        let requests = AddressRequest::list(&api)?;
+        // Listing every claim is dear, so it is only for a node that has something at stake.
+        if !self.has_claim_in(&ledger.asked_for(&requests)) {
+            return Ok(Vec::new());
+        }
+        self.answer_requests(&requests, &Vec::from_iter(&ledger.all_claims()?))
+    }
+
+    /// Answers the cluster's `requests`, given its `claims`. Returns the blocks that were given up.
+    pub fn answer_requests(
+        &self,
+        requests: &[AddressRequest],
+        claims: &[&BlockClaim],
+    ) -> Result<Vec<IpNet>> {
+        let ledger = self.ledger(&self.cluster.api);
+        let (asked, mut claimed) = (ledger.asked_for(requests), ledger.covered_by(claims));
+        let Some(view) = self.last_view(host::now()?) else {
+            return Ok(Vec::new());
+        };
+        let unmet = |claimed: &AddressSet| unmet(&view.layout, &asked, claimed);
+        if !self.has_claim_in(&unmet(&claimed)) {
+            return Ok(Vec::new());
+        }
+        let lock = self.cluster.lock(PATIENTLY)?;
+        if (self.cluster.usable_cache(host::now()?)).is_none_or(|cache| cache.claiming) {
+            self.refresh(&lock)?;
+        }
+        let state = &self.network.state;
+        state.transact(Scope::Room, Mode::Write, |records| records.reclaim(None))?;
+        let mut yielded = Vec::new();
+        for &range in &asked {
+            while unmet(&claimed).contains(&range)
+                && let Some(block) = self.yield_piece(&lock, range)?
+            {
+                claimed = claimed.minus(&AddressSet::of(block));
+                yielded.push(block);
+            }
+        }
+        // So that those who still wait can tell that the pool is full.
+        if !unmet(&claimed).is_empty() {
+            self.write_use(&lock, self.unpublished_use(claims)?)?;
+        }
+        Ok(yielded)
+    }
+
+    /// Writes `status.used` on each claim of this node's, unless `claims` show that it is right.
+    pub fn publish_use(&self, claims: &[&BlockClaim]) -> Result<()> {
+        let unpublished = self.unpublished_use(claims)?;
+        if unpublished.is_empty() {
+            return Ok(());
+        }
+        self.write_use(&self.cluster.lock(PATIENTLY)?, unpublished)
+    }
+
+    /// The node's claims whose number of leases is not what `claims` say, each with that number.
+    fn unpublished_use(&self, claims: &[&BlockClaim]) -> Result<Vec<(Claim, u32)>> {
+        let tx = self.network.state.begin(Scope::Room, Mode::DryRun)?;
+        let mut unpublished = Vec::new();
+        for own in (self.cluster.cache()).map_or(Vec::new(), |cache| cache.claims) {
+            let Some(block) = tx.blocks().iter().find(|block| own.backs(block)) else {
+                continue;
+            };
+            let used = block.held().size() as u32;
+            let listed = (claims.iter()).find(|claim| claim.metadata.uid == own.reference.uid);
+            let is_sticky = !own.per_lease.is_empty();
+            if !is_sticky && listed.is_none_or(|claim| claim.status.used != Some(used)) {
+                unpublished.push((own, used));
+            }
+        }
+        Ok(unpublished)
+    }
+
+    /// It needs the lock, since any write changes the version by which a claim is given back.
+    fn write_use(&self, lock: &ClusterLock, figures: Vec<(Claim, u32)>) -> Result<()> {
+        for (own, used) in figures {
+            let Some(written) = self.ledger(&lock.api).publish_use(&own, used)? else {
+                continue;
+            };
+            self.cluster.amend_cache(|cache, _| {
+                let is_same = |claim: &&mut Claim| claim.reference.uid == written.reference.uid;
+                if let Some(claim) = cache.claims.iter_mut().find(is_same) {
+                    claim.reference = written.reference;
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn has_claim_in(&self, ranges: &[Span]) -> bool {
+        let own = self.cluster.cache().map(|cache| cache.leasable());
+        own.is_some_and(|own| ranges.iter().any(|range| own.overlaps(*range)))
+    }
+
+    /// Gives up one idle block in `range`, if the node can make one.
+    pub(super) fn yield_piece(&self, lock: &ClusterLock, range: Span) -> Result<Option<IpNet>> {
+        let state = &self.network.state;
+        let mut passed_over = AddressSet::default();
+        loop {
+            let tx = state.begin(Scope::Room, Mode::Write)?;
+            let Some(view) = self.last_view(tx.now()) else {
+                return Ok(None);
+            };
+            let step = next_yield(&view, tx.blocks(), range, &passed_over);
+            drop(tx);
+            let cidr = match step {
+                None => return Ok(None),
+                Some(Yield::Halve(id, claim)) => {
+                    if self.halve(lock, &id, &claim)? {
+                        continue;
+                    }
+                    id.cidr
+                }
+                Some(Yield::Return(id)) => {
+                    cluster::give_back(self, lock, None, |_, blocks, _| {
+                        let is_chosen = |block: &&Block| block.id == id && block.is_empty();
+                        blocks.iter().filter(is_chosen).cloned().collect()
+                    })?;
+                    if !state.store.list()?.contains(&id) {
+                        return Ok(Some(id.cidr));
+                    }
+                    id.cidr
+                }
+            };
+            passed_over = passed_over.union(&AddressSet::of(cidr));
+        }
+    }
+
+    /// False if it could not be done now. Pods get addresses from the block throughout.
+    fn halve(&self, lock: &ClusterLock, id: &BlockId, whole: &Claim) -> Result<bool> {
+        let (cluster, mut was_claiming) = (&self.cluster, false);
+        cluster
+            .amend_cache(|cache, _| was_claiming = std::mem::replace(&mut cache.claiming, true))?;
+        let Some(halves) = self.ledger(&lock.api).claim_halves(whole)? else {
+            return Ok(false);
+        };
+
+        let mut tx = self.network.state.begin(Scope::Room, Mode::Write)?;
+        let Some(mut cache) = cluster.cache() else {
+            return Ok(false);
+        };
+        let view = self.view(&cache, tx.now())?;
+        let parts = halves.iter().map(|half| {
+            let header = view.header(ClaimState::Claimed(half.reference.clone()));
+            (view.block_id(half.cidr), header)
+        });
+        let is_there = tx.blocks().iter().any(|block| whole.backs(block));
+        if !is_there || !tx.split_block(id, parts.collect())? {
+            return Ok(false);
+        }
+        cache.claims.retain(|claim| claim.cidr != whole.cidr);
+        cache.claims.extend(halves);
+        cluster.save_cache(&tx, &cache)?;
+        drop(tx);
+
+        match self.give_back(lock, whole) {
+            Ok(()) => cluster.amend_cache(|cache, _| cache.claiming = was_claiming)?,
+            // Until a refresh has given up the whole, no other node could claim a half.
+            Err(LedgerError::Conflict(_)) => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+}
