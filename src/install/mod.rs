@@ -10,6 +10,7 @@ use std::io::{self, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use tempfile::NamedTempFile;
 use xxhash_rust::xxh64::Xxh64;
 
 use crate::host::{Doing, IoError, if_exists};
@@ -20,7 +21,22 @@ const EXECUTABLE: &str = "block-ipam";
 pub fn executable(folder: &Path) -> Result<Option<PathBuf>, IoError> {
     // Not `current_exe`: that path leads nowhere once the process has left its container.
     let own = File::open("/proc/self/exe").doing("read", "/proc/self/exe")?;
-    file(folder.join(EXECUTABLE), own, 0o755)
+    let path = folder.join(EXECUTABLE);
+    if is_copy_of(&path, &own).doing("compare", &path)? || was_replaced_at(folder) {
+        return Ok(None);
+    }
+    write(&path, own, 0o755).doing("write", &path)?;
+    Ok(Some(path))
+}
+
+/// Whether this process was started from `folder`, and its file has been replaced or removed since.
+/// `block-ipam-calico.service` starts it there at each change of the folder, so also in the middle
+/// of an upgrade, which a copy would undo.
+fn was_replaced_at(folder: &Path) -> bool {
+    let (Ok(folder), Ok(own)) = (folder.canonicalize(), fs::read_link("/proc/self/exe")) else {
+        return false;
+    };
+    own == folder.join(format!("{EXECUTABLE} (deleted)"))
 }
 
 /// Gives the path if that changed anything.
@@ -32,13 +48,7 @@ pub fn file(
     if is_copy_of(&path, &mut source).doing("compare", &path)? {
         return Ok(None);
     }
-    replace(&path, |draft| {
-        let mut file = File::create_new(draft)?;
-        source.rewind()?;
-        io::copy(&mut source, &mut file)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.sync_all()
-    })?;
+    write(&path, source, mode).doing("write", &path)?;
     Ok(Some(path))
 }
 
@@ -61,14 +71,33 @@ fn digest(mut source: impl Read) -> io::Result<u64> {
     }
 }
 
-/// Has `make` create a draft, and renames that, so that a runtime never runs or reads half a file.
-fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), IoError> {
-    let draft = path.with_file_name(format!(".block-ipam.{}.draft", std::process::id()));
-    let done = (path.parent().map_or(Ok(()), fs::create_dir_all))
-        .and_then(|()| if_exists(fs::remove_file(&draft)))
-        .and_then(|_| make(&draft))
-        .and_then(|()| fs::rename(&draft, path));
-    // It is left by a failure, and by a rename onto another name of the same file.
-    let _ = fs::remove_file(&draft);
-    done.doing("write", path)
+/// Through a draft, so that a runtime never runs or reads half a file.
+fn write(path: &Path, mut source: impl Read + Seek, mode: u32) -> io::Result<()> {
+    let mut draft = draft_beside(path, |name| File::create_new(name))?;
+    let file = draft.as_file_mut();
+    source.rewind()?;
+    io::copy(&mut source, file)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    file.sync_all()?;
+    // Closed first, because a file that is open for writing cannot be run.
+    Ok(draft.into_temp_path().persist(path)?)
+}
+
+/// Replaces `path`, in one step, with the link that `make` creates under the name that it is given.
+fn link(path: &Path, make: impl FnMut(&Path) -> io::Result<()>) -> Result<(), IoError> {
+    let draft = draft_beside(path, make).doing("write", path)?;
+    // Not `persist`: a rename onto another name of the same file leaves the draft, for its drop to remove.
+    fs::rename(&draft, path).doing("write", path)
+}
+
+fn draft_beside<T>(
+    path: &Path,
+    create: impl FnMut(&Path) -> io::Result<T>,
+) -> io::Result<NamedTempFile<T>> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    tempfile::Builder::new()
+        .prefix(".block-ipam.")
+        .suffix(".draft")
+        .make_in(folder, create)
 }

@@ -2,18 +2,21 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{EXECUTABLE, file, is_copy_of, replace};
+use super::{EXECUTABLE, file, is_copy_of, link};
 use crate::host::{Doing, IoError, if_exists};
 
 /// Calico's installer renames its file into place, then sets the mode and compares the contents. It
 /// fails if the file is replaced in between.
 const QUIET: Duration = Duration::from_secs(2);
+/// Far longer than any installer takes, and less than `block-ipam-calico.service` allows.
+const PATIENCE: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Calico's two plugins are one executable, which acts by the name that it is called by.
 const CALICO: &str = "calico";
@@ -56,20 +59,22 @@ impl StandIn {
         let (path, source) = (self.path(), self.folder.join(EXECUTABLE));
         let ours = File::open(&source).doing("read", &source)?;
         if self.plugin == Plugin::CalicoIpam {
+            // Even if the link is in place. The installer may be about to replace it, and systemd
+            // does not watch the folder while `block-ipam-calico.service` runs this.
+            self.await_quiet(PATIENCE)?;
             if fs::read_link(&path).is_ok_and(|target| target == Path::new(EXECUTABLE)) {
                 return Ok(false);
             }
-            self.await_quiet()?;
-            replace(&path, |draft| symlink(EXECUTABLE, draft))?;
+            link(&path, |draft| symlink(EXECUTABLE, draft))?;
             return Ok(true);
         }
         // A copy, because these plugins' installers use `cp`, which would write through a link.
         if is_copy_of(&path, &ours).doing("compare", &path)? {
             return Ok(false);
         }
-        self.await_quiet()?;
+        self.await_quiet(PATIENCE)?;
         if path.exists() && !is_block_ipam(&path) {
-            replace(&self.original(), |draft| fs::hard_link(&path, draft))?;
+            link(&self.original(), |draft| fs::hard_link(&path, draft))?;
         }
         Ok(file(path, &ours, 0o755)?.is_some())
     }
@@ -95,7 +100,7 @@ impl StandIn {
         match self.plugin {
             Plugin::Whereabouts => return Ok(Restored::WouldDuplicate),
             Plugin::CalicoIpam if self.folder.join(CALICO).exists() => {
-                replace(&path, |draft| symlink(CALICO, draft))?;
+                link(&path, |draft| symlink(CALICO, draft))?;
             }
             Plugin::HostLocal if self.original().exists() => {
                 fs::rename(self.original(), &path).doing("restore", &path)?;
@@ -105,14 +110,20 @@ impl StandIn {
         Ok(Restored::Now)
     }
 
-    fn await_quiet(&self) -> Result<(), IoError> {
-        loop {
+    fn await_quiet(&self, patience: Duration) -> Result<(), IoError> {
+        let deadline = Instant::now() + patience;
+        while Instant::now() < deadline {
             let before = self.listing()?;
             sleep(QUIET);
             if self.listing()? == before {
                 return Ok(());
             }
         }
+        let reason = format!(
+            "its folder has kept changing for {} s; look for an installer that keeps restarting",
+            patience.as_secs()
+        );
+        Err(io::Error::new(io::ErrorKind::TimedOut, reason)).doing("take the place of", self.path())
     }
 
     /// Of the whole folder, since installers use names of their own for their drafts.
@@ -134,4 +145,28 @@ fn is_block_ipam(path: &Path) -> bool {
     let mut command = Command::new(path);
     command.arg("--version").env_clear().stdin(Stdio::null());
     (command.output()).is_ok_and(|it| it.stdout.starts_with(b"block-ipam "))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn the_wait_for_a_folder_that_keeps_changing_ends_with_the_reason() {
+        let folder = tempfile::tempdir().unwrap();
+        let stand_in = StandIn {
+            plugin: Plugin::CalicoIpam,
+            folder: folder.path().into(),
+        };
+        let waiting = thread::spawn(move || stand_in.await_quiet(Duration::from_secs(3)));
+        while !waiting.is_finished() {
+            fs::write(folder.path().join("calico.tmp"), "again").unwrap();
+            sleep(QUIET / 100);
+        }
+        let error = waiting.join().unwrap().unwrap_err().to_string();
+        let words = r#"calico-ipam": its folder has kept changing for 3 s"#;
+        assert!(error.contains(words), "{error}");
+    }
 }

@@ -157,6 +157,34 @@ fn it_stays_where_there_is_no_original_or_the_original_would_duplicate() {
 }
 
 #[test]
+fn an_executable_that_was_upgraded_while_it_ran_does_not_put_itself_back() {
+    let node = Node::new();
+    node.run("install").ok();
+    // Run through a descriptor, it starts as if the upgrade had come just after its start.
+    let printed = node.sh("exec 3<bin/block-ipam
+        echo newer >newer; mv newer bin/block-ipam
+        /proc/self/fd/3 install --plugin-dir=bin
+        head -c 20 bin/block-ipam");
+    assert_eq!(printed, "newer\n");
+}
+
+#[test]
+fn a_link_that_is_replaced_just_after_install_starts_is_made_again() {
+    let node = Node::new();
+    node.run("install --in-place-of calico-ipam").ok();
+    let mut install = node.command("install --in-place-of calico-ipam");
+    let mut install = install.stdout(Stdio::null()).spawn().unwrap();
+    let state = format!("/proc/{}/wchan", install.id());
+    eventually("install waits or has ended", || {
+        let waits = fs::read_to_string(&state).is_ok_and(|state| state.contains("nanosleep"));
+        (waits || install.try_wait().unwrap().is_some()).then_some(())
+    });
+    node.sh("echo theirs >new/calico-ipam; mv new/calico-ipam bin");
+    assert!(install.wait().unwrap().success());
+    assert_eq!(node.sh("readlink bin/calico-ipam"), "block-ipam\n");
+}
+
+#[test]
 fn the_agent_takes_the_place_again_after_an_installer_without_failing_it() {
     let fixtures = format!("{ROOT}/tests/kubespray/fixtures");
     let calicos = format!(
