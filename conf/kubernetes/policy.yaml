@@ -78,7 +78,8 @@ spec:
           .check('get').allowed()
       message: a node may hold a sticky address only for its own pod of that workload
       reason: Invalid
-    # Release 0.1.0's `gc --nodes` would delete the claim an hour after any earlier time.
+    # A sticky claim names a workload where others name a Node, so it must never look like an orphan
+    # whose hour is up. The year 9999 says so, and every release's policy demands it.
     - expression: >-
         !variables.isSticky || object == null ||
         object.?status.?orphanedSince.orValue('').startsWith('9999-') &&

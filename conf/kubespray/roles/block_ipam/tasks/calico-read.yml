@@ -1,10 +1,10 @@
 ---
-- name: Read Calico's ConfigMap and DaemonSet
+- name: Read Calico's ConfigMap
   ansible.builtin.command: >-
-    {{ block_ipam_kubectl }} --namespace kube-system get configmap/calico-config daemonset/calico-node --output json
+    {{ block_ipam_kubectl }} --namespace kube-system get configmap/calico-config --output json
   delegate_to: "{{ block_ipam_control_plane }}"
   run_once: true # noqa: run-once[task]
-  register: block_ipam_calico_objects
+  register: block_ipam_calico_config
   check_mode: false
   changed_when: false
 

@@ -50,11 +50,6 @@
       ansible.builtin.include_tasks: calico-network.yml
       when: block_ipam_under_calico
 
-    # Not before every node has the units: one without them would lose its link for good.
-    - name: Let Calico's installer write calico-ipam
-      ansible.builtin.include_tasks: calico-installer.yml
-      when: block_ipam_ledger == 'calico' and block_ipam_whole_cluster
-
     - name: Take calico-ipam's place
       ansible.builtin.include_tasks: calico-link.yml
       when: block_ipam_ledger == 'calico'

@@ -25,10 +25,6 @@
       ansible.builtin.command: "{{ block_ipam_executable }} hand-back --config {{ block_ipam_conflist }}"
       changed_when: true
 
-    - name: Let Calico's installer write calico-ipam
-      ansible.builtin.import_tasks: calico-installer.yml
-      when: block_ipam_whole_cluster
-
 # host-local finds every lease in its own folder.
 - name: Change the network back
   ansible.builtin.import_tasks: calico-network.yml

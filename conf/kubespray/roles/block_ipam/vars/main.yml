@@ -112,12 +112,7 @@ block_ipam_adopting: "{{ block_ipam_ledger == 'kubernetes' and 'host-local' in b
 
 # Calico's, once calico-read.yml has run.
 block_ipam_calico_network: "{{ block_ipam_calico_file.content | b64decode | from_json }}"
-block_ipam_calico_items: "{{ (block_ipam_calico_objects.stdout | from_json)['items'] }}"
-block_ipam_calico_template: "{{ block_ipam_calico_items[0].data.cni_network_config | from_json }}"
-block_ipam_calico_skips: >-
-  {{ (block_ipam_calico_items[1].spec.template.spec.initContainers | selectattr('name', 'eq', 'install-cni')
-      | map(attribute='env') | flatten | selectattr('name', 'eq', 'SKIP_CNI_BINARIES')
-      | map(attribute='value', default='') | join(',')).split(',') | select | list }}
+block_ipam_calico_template: "{{ (block_ipam_calico_config.stdout | from_json).data.cni_network_config | from_json }}"
 
 # Once block_ipam_manifests is registered.
 block_ipam_resources: >-
