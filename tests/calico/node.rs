@@ -11,7 +11,7 @@ use crate::support::{self, Call, Network, Reply};
 #[derive(Clone, Debug, PartialEq)]
 pub enum Plugin {
     Ours,
-    FirstRelease,
+    PreviousRelease,
     CalicoIpam(PathBuf),
 }
 
@@ -48,7 +48,7 @@ impl Node {
             .env("https_proxy", "");
         match plugin {
             Plugin::Ours => call,
-            Plugin::FirstRelease => call.exe(support::first_release()),
+            Plugin::PreviousRelease => call.exe(support::previous_release()),
             Plugin::CalicoIpam(path) => self.apart(call.exe(path)),
         }
     }

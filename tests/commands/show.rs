@@ -88,8 +88,10 @@ fn a_lease_grows_older() {
     let network = Network::new(json!({"pools": "10.40.0.0/24"}));
     let start = std::time::Instant::now();
     network.add("a").ok();
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    let age = network.show()["leases"][0]["ageSeconds"].as_u64().unwrap();
+    let age = crate::cluster::eventually("the lease is a second old", || {
+        let age = network.show()["leases"][0]["ageSeconds"].as_u64().unwrap();
+        (age > 0).then_some(age)
+    });
     assert!((1..=start.elapsed().as_secs()).contains(&age), "{age}");
 }
 

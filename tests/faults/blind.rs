@@ -70,7 +70,7 @@ fn a_process_whose_root_is_on_a_hung_mount_holds_up_no_call() {
 }
 
 #[test]
-#[ignore = "needs root and strace"]
+#[ignore = "needs root, strace and time"]
 fn a_failure_at_any_system_call_of_a_survey_gives_out_no_live_address() {
     on_private_host(|| {
         let (network, _pod) = with_a_hidden_pod();

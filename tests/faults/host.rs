@@ -33,8 +33,12 @@ pub fn on_private_host(test: impl FnOnce()) {
             .args(["--include-ignored", "--show-output"])
             .envs([(INSIDE, "1"), ("TMPDIR", "/run")]),
     );
-    print!("{}{}", inner.stdout, inner.stderr);
-    assert!(inner.success() && inner.stdout.contains(" 1 passed;"));
+    let output = format!("{}{}", inner.stdout, inner.stderr);
+    assert!(
+        inner.success() && inner.stdout.contains(" 1 passed;"),
+        "{output}"
+    );
+    print!("{output}");
 }
 
 /// Changes the private host's boot ID. Ending its pods is up to the caller.

@@ -62,7 +62,8 @@ fn a_netns_made_again_under_one_name_does_not_inherit_the_old_ones_lease() {
                 let add = network.call("ADD", &format!("round{round}"));
                 netns.configure(&add.netns(&netns).run().addresses());
                 drop(netns);
-                // Once the kernel has freed it, the next netns can get its inode.
+                // Once the kernel has freed it, the next netns can get its inode. Nothing shows when
+                // that is, and the assertion holds either way.
                 std::thread::sleep(std::time::Duration::from_millis(100));
             }
             assert_eq!(rest(&network), [2, 3, 4, 5, 6]);

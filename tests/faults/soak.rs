@@ -15,14 +15,11 @@ use serde_json::{Value, json};
 use crate::host::{Holder, on_private_host};
 use crate::node::{Mode, Node};
 use crate::pods::{IN_A_POD, WITHOUT_IDS, ip, plug, route_to};
+use crate::support::soak::with_seed;
 use crate::support::{Call, EXE, Reply};
 
 const WORKERS: u64 = 6;
 const ROUND: u64 = 50;
-
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.parse().expect(name))
-}
 
 fn use_ranges(ipam: &mut Value) {
     ipam["pools"] = Value::Null;
@@ -255,18 +252,17 @@ impl Soak {
     fn assert_whole(&self, node: &mut Node) {
         let before = BTreeSet::from_iter(node.pods.keys().cloned());
         let fill = |node: &mut Node| node.fill_by(|call| call.exe(&self.exe)).refused(100);
+        // On a loaded machine the kernel can take longer to end a netns than a call waits.
         let mut refusal = fill(node);
-        if node.held() != node.addresses {
-            // On a loaded machine the kernel can take longer to end a netns than a call waits.
-            thread::sleep(Duration::from_millis(500));
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while node.held() != node.addresses && Instant::now() < deadline {
+            if refusal.contains("blocks that this node may not use") {
+                // They are the other node name's, which means nothing in host-local mode.
+                use_ranges(&mut node.network.config["ipam"]);
+            }
             refusal = fill(node);
         }
-        if refusal.contains("blocks that this node may not use") {
-            // They are the other node name's, which means nothing in host-local mode.
-            use_ranges(&mut node.network.config["ipam"]);
-            refusal = fill(node);
-            node.network.config = self.plain.clone();
-        }
+        node.network.config = self.plain.clone();
         let stranded: Vec<IpAddr> = node.addresses.difference(&node.held()).copied().collect();
         assert!(stranded.is_empty(), "stranded {stranded:?}: {refusal}");
         let after = BTreeSet::from_iter(node.pods.keys().cloned());
@@ -278,38 +274,40 @@ impl Soak {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "needs root and time"]
 fn concurrent_calls_kills_and_reconfiguration_neither_duplicate_nor_strand() {
-    on_private_host(|| {
-        let (seed, operations) = (setting("SOAK_SEED", 1), setting("SOAK_OPERATIONS", 2400));
-        println!("seed {seed}");
-        let mut random = Rng::with_seed(seed);
-        let node = Node::sized(Mode::Blocks, 6);
-        let soak = &Soak {
-            config: Mutex::new(node.network.config.clone()),
-            plain: node.network.config.clone(),
-            node: Mutex::new(node),
-            exe: env::var_os("SOAK_EXECUTABLE").map_or(EXE.into(), PathBuf::from),
-            tally: Mutex::default(),
-        };
-        soak.meet_the_runtime();
-        let rounds = operations.div_ceil(WORKERS * ROUND);
-        for round in 1..=rounds {
-            let pods = Vec::from_iter(soak.node.lock().unwrap().pods.keys().cloned());
-            thread::scope(|scope| {
-                for worker in 0..WORKERS as usize {
-                    let mine = pods.iter().skip(worker).step_by(WORKERS as usize);
-                    let (mine, random) = (mine.cloned().collect(), random.fork());
-                    scope.spawn(move || soak.work(mine, random));
-                }
-            });
-            if round % 8 == 0 || round == rounds {
-                soak.assert_whole(&mut soak.node.lock().unwrap());
+    with_seed("soak", 1, |seed| on_private_host(|| soak(seed)));
+}
+
+fn soak(seed: u64) {
+    let operations = env::var("SOAK_OPERATIONS").map_or(2400, |text| text.parse::<u64>().unwrap());
+    println!("seed {seed}, {operations} operations");
+    let mut random = Rng::with_seed(seed);
+    let node = Node::sized(Mode::Blocks, 6);
+    let soak = &Soak {
+        config: Mutex::new(node.network.config.clone()),
+        plain: node.network.config.clone(),
+        node: Mutex::new(node),
+        exe: env::var_os("SOAK_EXECUTABLE").map_or(EXE.into(), PathBuf::from),
+        tally: Mutex::default(),
+    };
+    soak.meet_the_runtime();
+    let rounds = operations.div_ceil(WORKERS * ROUND);
+    for round in 1..=rounds {
+        let pods = Vec::from_iter(soak.node.lock().unwrap().pods.keys().cloned());
+        thread::scope(|scope| {
+            for worker in 0..WORKERS as usize {
+                let mine = pods.iter().skip(worker).step_by(WORKERS as usize);
+                let (mine, random) = (mine.cloned().collect(), random.fork());
+                scope.spawn(move || soak.work(mine, random));
             }
-            soak.between_rounds(&mut random);
+        });
+        if round % 8 == 0 || round == rounds {
+            soak.assert_whole(&mut soak.node.lock().unwrap());
         }
-        let tally = soak.tally.lock().unwrap();
-        println!("{} operations: {tally:?}", rounds * WORKERS * ROUND);
-        assert!(tally.contains_key("killed"), "no kill landed");
-    });
+        soak.between_rounds(&mut random);
+    }
+    let tally = soak.tally.lock().unwrap();
+    println!("{} operations: {tally:?}", rounds * WORKERS * ROUND);
+    assert!(tally.contains_key("killed"), "no kill landed");
 }

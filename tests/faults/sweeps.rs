@@ -179,13 +179,13 @@ macro_rules! sweeps {
             }
 
             #[test]
-            #[ignore = "needs root and strace"]
+            #[ignore = "needs root, strace and time"]
             fn an_error_at_any_system_call_is_reported_or_overcome() {
                 on_private_host(|| sweep(Scene::$scene, Mode::Blocks, &ERRORS));
             }
 
             #[test]
-            #[ignore = "needs root, strace and host-local"]
+            #[ignore = "needs root, strace, host-local and time"]
             fn an_error_at_any_system_call_is_reported_or_overcome_as_host_local() {
                 on_private_host(|| sweep(Scene::$scene, Mode::Mirrored, &ERRORS));
             }

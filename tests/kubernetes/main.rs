@@ -32,6 +32,7 @@ mod selectors;
 mod sticky;
 mod sticky_policy;
 mod sticky_with_nodes;
+mod stored;
 mod take_over;
 mod tight;
 mod turmoil;

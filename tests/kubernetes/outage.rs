@@ -1,12 +1,12 @@
 //! An API server that is stopped, or accepts connections and never answers.
 
-use std::thread;
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::cluster::Cluster;
-use crate::rig::{Space, alone, shared};
+use crate::cluster::{Cluster, eventually};
+use crate::rig::{Node, Space, alone, shared};
 
 /// Ends when dropped, so that a failing test leaves the others their API server.
 pub struct Outage<'a>(&'a Cluster);
@@ -24,6 +24,12 @@ impl Drop for Outage<'_> {
     }
 }
 
+/// Whether a call holds the lock that goes with talking to the API server.
+fn is_asking_the_cluster(node: &Node) -> bool {
+    let path = node.network.state_dir().join("nodes/.cluster-lock");
+    File::open(path).unwrap().try_lock().is_err()
+}
+
 fn only_what_needs_an_answer_fails(how: &str) {
     let cluster = alone();
     let space = Space::new(&cluster, how);
@@ -38,7 +44,9 @@ fn only_what_needs_an_answer_fails(how: &str) {
 
     let started = Instant::now();
     let mut claiming = node.call("ADD", "far").args("IP=10.50.3.0").spawn();
-    thread::sleep(Duration::from_millis(500));
+    eventually("the claim is under way or has failed", || {
+        (is_asking_the_cluster(&node) || claiming.child.try_wait().unwrap().is_some()).then_some(())
+    });
     assert_eq!(node.call("ADD", "three").run().ip(), "10.50.1.2");
     node.del("two");
     if how == "freeze" {

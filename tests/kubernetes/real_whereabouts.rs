@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, eventually, text};
-use crate::rig::{CLAIMS, Space, alone, answer, install_manifests};
+use crate::rig::{CLAIMS, Space, alone, install_manifests};
 use crate::support::{EXE, Reply};
 use crate::take_over::lift_the_policies;
 use crate::whereabouts::{CASES, addresses_of, configure, exhaust};
@@ -80,7 +80,7 @@ fn real_whereabouts_gives_the_same_results_for_the_same_configurations() {
                 .run()
         });
         assert_eq!(addresses_of(&expected_replies), expected, "{keys}");
-        let replies = exhaust(|pod| answer(ours.call("ADD", pod).args(&args(pod))));
+        let replies = exhaust(|pod| ours.call("ADD", pod).args(&args(pod)).run());
         assert_eq!(addresses_of(&replies), expected, "{keys}");
         assert_eq!(shape(&replies[0]), shape(&expected_replies[0]), "{keys}");
     }

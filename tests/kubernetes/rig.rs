@@ -87,13 +87,6 @@ pub fn cidr_of(claim: &Value) -> IpNet {
     claim["spec"]["cidr"].as_str().unwrap().parse().unwrap()
 }
 
-/// As a runtime does, tries again while the API server is late, as it can be on a loaded machine.
-pub fn answer(call: Call) -> Reply {
-    eventually("a call has an answer", || {
-        Some(call.clone().run()).filter(|it| it.code() != Some(11) || waits_for_others(it))
-    })
-}
-
 /// Whether it is a refusal that only another node or an administrator can end.
 pub fn waits_for_others(reply: &Reply) -> bool {
     let causes = ["have been asked", "is still held", "block-ipam adopt"];
@@ -268,11 +261,13 @@ impl Node<'_> {
     }
 
     pub fn add(&self, container: &str) -> Reply {
-        answer(self.call("ADD", container))
+        self.call("ADD", container).run()
     }
 
     pub fn ask(&self, container: &str, address: &str) -> Reply {
-        answer(self.call("ADD", container).args(&format!("IP={address}")))
+        self.call("ADD", container)
+            .args(&format!("IP={address}"))
+            .run()
     }
 
     #[track_caller]

@@ -154,9 +154,9 @@ fn the_watcher_follows_claims_and_keeps_routes_through_an_outage_and_its_restart
 
     let outage = Outage::begin(&cluster, "stop");
     drop(watcher);
-    let _watcher = node.daemon(&["routes", "--watch"]);
+    let watcher = node.daemon(&["routes", "--watch"]);
     assert_eq!(node.cli(&["routes"]).status, Some(1));
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    watcher.says("keeping the routes");
     assert_eq!(table.ours(), both);
     drop(outage);
     cluster.delete(&path_of(&first));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::text;
 use crate::rig::{Node, Space, alone, cidr_of, path_of, shared, waits_for_others};
-use crate::support::{Reply, first_release};
+use crate::support::{Reply, previous_release};
 
 pub fn nodes<'a, const N: usize>(space: Space<'a>, pools: &str) -> [Node<'a>; N] {
     space.make_namespace();
@@ -144,7 +144,7 @@ fn a_requested_address_sticks_and_a_disabled_pool_takes_none_away() {
     let ips = json!({"ips": ["10.5.0.77"]});
     let pod = space.member("db-0", &a);
     let asking = pod.call(&a, "ADD").key("runtimeConfig", ips);
-    assert_eq!(crate::rig::answer(asking).ip(), "10.5.0.77");
+    assert_eq!(asking.run().ip(), "10.5.0.77");
     pod.del(&a);
     a.network.config["ipam"]["pools"] =
         json!([{"cidr": "10.5.0.0/24", "disabled": true}, "10.6.0.0/24"]);
@@ -240,7 +240,7 @@ fn a_node_that_was_wrongly_declared_off_holds_its_running_pods_address_again() {
 #[test]
 #[ignore = "needs root, kube-apiserver and the git history"]
 fn the_clusters_gc_frees_an_address_only_when_its_member_is_scaled_away_or_deleted() {
-    let (old, cluster) = (first_release(), alone());
+    let (old, cluster) = (previous_release(), alone());
     let space = Space::new(&cluster, "scaled");
     let [a] = nodes(space, "10.5.0.0/16");
     let set = space.stateful_set("db", 3);

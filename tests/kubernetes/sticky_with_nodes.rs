@@ -21,7 +21,7 @@ fn runs_on(cluster: &Cluster, node: &str, before: &Value) -> Value {
 }
 
 #[test]
-#[ignore = "needs root, kubelet, containerd and systemd"]
+#[ignore = "needs root, kubelet, containerd, systemd and time"]
 fn a_member_keeps_its_addresses_over_a_move_a_reboot_and_its_nodes_death() {
     let _quiet = alone();
     let cluster = Cluster::up(2, &[("CLUSTER_POD_CIDRS", ""), ("CLUSTER_SYSTEMD", "1")]);

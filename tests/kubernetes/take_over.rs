@@ -10,7 +10,7 @@ use crate::outage::Outage;
 use crate::rig::{Node, Space, alone, shared, waits_for_others};
 use crate::support::Reply;
 use crate::whereabouts::configure;
-use crate::workloads::{Pod, define};
+use crate::workloads::{Pod, define_whereabouts};
 
 const GROUP: &str = "whereabouts.cni.cncf.io";
 const POOLS: &str = "ippools";
@@ -30,13 +30,7 @@ struct Records<'a>(Space<'a>);
 
 impl<'a> Records<'a> {
     fn new(cluster: &'a Cluster, name: &'a str) -> Records<'a> {
-        for (kind, plural) in [
-            ("IPPool", POOLS),
-            ("OverlappingRangeIPReservation", RESERVATIONS),
-            ("NodeSlicePool", "nodeslicepools"),
-        ] {
-            define(cluster, GROUP, "v1alpha1", kind, plural);
-        }
+        define_whereabouts(cluster);
         let space = Space::new(cluster, name);
         space.make_namespace();
         Records(space)

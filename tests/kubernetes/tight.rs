@@ -6,7 +6,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::rig::{Node, Space, alone, cidr_of, shared};
-use crate::support::first_release;
+use crate::support::previous_release;
 
 fn nodes<'a>(space: Space<'a>, count: usize, ipam: Value) -> Vec<Node<'a>> {
     let node = |index: usize| space.node(&index.to_string(), ipam.clone());
@@ -59,12 +59,12 @@ fn ten_nodes_fill_nine_tenths_of_a_24_before_any_is_refused() {
 }
 
 #[test]
-#[ignore = "needs root and kube-apiserver"]
+#[ignore = "needs root, kube-apiserver and the git history"]
 fn nodes_of_both_releases_that_start_and_end_pods_at_once_never_share_an_address() {
-    let old = first_release();
+    let old = previous_release();
     let cluster = alone();
     let space = Space::new(&cluster, "churn");
-    // A node of the first release takes the largest gap that it finds.
+    // Claims of another node leave only small gaps.
     for offset in (0..32).step_by(4) {
         space.plant("other", &format!("10.1.0.{offset}/32"));
     }

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Mutex;
-use std::thread;
+use std::{panic, thread};
 
 use fastrand::Rng;
 use serde_json::json;
 
 use crate::races::{SENDS, assert_claims_match_files, is_of};
 use crate::rig::{Node, Space, alone};
-use crate::support::{Call, EXE, Reply, first_release};
+use crate::support::soak::with_seed;
+use crate::support::{Call, EXE, Reply, previous_release};
 
 const MEMBERS: usize = 4;
 
@@ -83,7 +84,7 @@ impl Runtimes {
             self.count(if exe == EXE {
                 "served"
             } else {
-                "served by 0.1.0"
+                "served by the previous release"
             });
         }
         if !reply.success() || random.u8(..3) == 0 {
@@ -109,12 +110,16 @@ impl Runtimes {
 }
 
 #[test]
-#[ignore = "needs root, strace, kube-apiserver and the git history"]
+#[ignore = "needs root, strace, kube-apiserver, the git history and time"]
 fn fifty_nodes_of_both_releases_with_kills_and_partitions_double_and_lose_no_address() {
-    let (old, cluster) = (first_release().to_str().unwrap(), alone());
+    with_seed("turmoil", 0, turmoil);
+}
+
+fn turmoil(seed: u64) {
+    let (old, cluster) = (previous_release().to_str().unwrap(), alone());
     let space = Space::new(&cluster, "race");
     space.make_namespace();
-    // 125 addresses, where the nodes want about 150. Every tenth node runs the first release.
+    // 125 addresses, where the nodes want about 150. Every tenth node runs the previous release.
     let is_old = |index: u64| index % 10 == 9;
     let mut nodes = Vec::from_iter((0..50).map(|index| {
         let mut ipam = json!({"pools": "10.50.0.0/25", "blockSize": 29 + index % 4});
@@ -137,7 +142,7 @@ fn fifty_nodes_of_both_releases_with_kills_and_partitions_double_and_lose_no_add
     nodes[9].call("DEL", "early").exe(old).run().ok();
 
     let live = |node: &Node, index: u64| {
-        let random = &mut Rng::with_seed(index);
+        let random = &mut Rng::with_seed(seed.wrapping_mul(50).wrapping_add(index));
         for round in 0..6 {
             let exe = if is_old(index) { old } else { EXE };
             runtimes.ordinary_pod(node, &format!("pod{round}"), exe, random);
@@ -151,8 +156,15 @@ fn fifty_nodes_of_both_releases_with_kills_and_partitions_double_and_lose_no_add
         }
     };
     thread::scope(|scope| {
+        let mut threads = Vec::new();
         for (node, index) in nodes.iter().zip(0..) {
-            scope.spawn(move || live(node, index));
+            threads.push(scope.spawn(move || live(node, index)));
+        }
+        // Left to the scope, a thread's failure would lose its message.
+        for thread in threads {
+            thread
+                .join()
+                .unwrap_or_else(|failure| panic::resume_unwind(failure));
         }
     });
     let counts = runtimes.counts.lock().unwrap().clone();

@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::cluster::text;
-use crate::rig::{Node, Space, answer, cidr_of, shared, waits_for_others};
+use crate::rig::{Node, Space, cidr_of, shared, waits_for_others};
 use crate::support::Reply;
 use crate::workloads::{Pod, define};
 
@@ -208,7 +208,7 @@ fn adopt_takes_over_running_pods_and_until_then_no_node_gives_an_address() {
 
     let fill = |prefix: &str| addresses_of(&exhaust(|pod| a.add(&format!("{prefix}{pod}"))));
     assert_eq!(fill("first"), "10.7.0.4/29 10.7.0.5/29 10.7.0.6/29");
-    assert_eq!(answer(kept.call(&a, "ADD")).ip(), "10.7.0.1");
+    assert_eq!(kept.add(&a).ip(), "10.7.0.1");
     kept.call(&a, "CHECK").run().ok();
 
     // The node has not heard of its claims when this DEL comes.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, eventually, feed, text};
 use crate::outage::Outage;
 use crate::rig::{CLAIMS, alone, cidr_of, claim_object, install_manifests, path_of};
-use crate::support::{EXE, first_release};
+use crate::support::{EXE, previous_release};
 
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub const TOOL: &str = "/opt/cni/bin/block-ipam";
@@ -165,7 +165,15 @@ fn pods_in_block_mode_reach_each_other_across_blocks_and_nodes() {
 
     {
         let _outage = Outage::begin(&cluster, "stop");
-        cluster.sh("n1", "systemctl restart block-ipam-routes; sleep 2");
+        cluster.sh("n1", "systemctl restart block-ipam-routes");
+        let log = "run=$(systemctl show --value --property InvocationID block-ipam-routes)
+            journalctl _SYSTEMD_INVOCATION_ID=$run";
+        eventually("the new watcher has missed the API server", || {
+            cluster
+                .sh("n1", log)
+                .contains("keeping the routes")
+                .then_some(())
+        });
         cluster.sh("n1", &format!("ping -c1 -W10 {}", pods[3][0]));
     }
 
@@ -206,8 +214,8 @@ fn pods_in_block_mode_reach_each_other_across_blocks_and_nodes() {
 }
 
 #[test]
-#[ignore = "needs root, kubelet, containerd and the git history"]
-fn nodes_of_the_first_release_move_from_pod_cidrs_to_blocks_with_their_pods_running() {
+#[ignore = "needs root, kubelet, containerd, the git history and time"]
+fn nodes_of_the_previous_release_move_from_pod_cidrs_to_blocks_with_their_pods_running() {
     let _quiet = alone();
     let (v4, v6) = ("10.57.0.0/16", "fd57::/112");
     let cidrs = format!("{v4},{v6}");
@@ -225,7 +233,7 @@ fn nodes_of_the_first_release_move_from_pod_cidrs_to_blocks_with_their_pods_runn
     );
     cluster.run(&["routes"]);
     let use_executable = |path: &str| ["n1", "n2"].map(|it| cluster.run(&["plugin", it, path]));
-    use_executable(text(first_release()));
+    use_executable(text(previous_release()));
     let mut pods = start(&cluster, ["n1-old", "n2-old"]).to_vec();
     use_executable(EXE);
 
@@ -264,7 +272,7 @@ fn nodes_of_the_first_release_move_from_pod_cidrs_to_blocks_with_their_pods_runn
     stop(&cluster, &["n1-old"]);
     assert_eq!(leases(&cluster, "n1"), all(&pods[2..3]));
 
-    use_executable(text(first_release()));
+    use_executable(text(previous_release()));
     pods.extend(start(&cluster, ["n2-back"]));
     assert_eq!(all(&pods[1..]).len(), 10);
     stop(&cluster, &["n1-new"]);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, eventually};
-use crate::rig::{Node, Space, answer};
+use crate::rig::{Node, Space};
 use crate::support::{Call, Reply};
 
 /// A pod in the namespace that is named after its test's address space.
@@ -37,7 +37,7 @@ impl Pod {
     }
 
     pub fn add(&self, node: &Node) -> Reply {
-        answer(self.call(node, "ADD"))
+        self.call(node, "ADD").run()
     }
 
     /// On a loaded machine, a DEL that has no record may give up on the API. It is then repeated.
@@ -157,4 +157,18 @@ pub fn define_attachments(cluster: &Cluster) {
         "network-attachment-definitions",
     );
     define(cluster, "k8s.cni.cncf.io", "v1", kind, plural);
+}
+
+/// The resources in which whereabouts keeps its records.
+pub fn define_whereabouts(cluster: &Cluster) {
+    for kind in ["IPPool", "OverlappingRangeIPReservation", "NodeSlicePool"] {
+        let plural = format!("{}s", kind.to_lowercase());
+        define(
+            cluster,
+            "whereabouts.cni.cncf.io",
+            "v1alpha1",
+            kind,
+            &plural,
+        );
+    }
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, eventually};
-use crate::rig::{Node, REQUESTS, Space, alone, answer, cidr_of, shared, waits_for_others};
-use crate::support::{first_release, run};
+use crate::rig::{Node, REQUESTS, Space, alone, cidr_of, shared, waits_for_others};
+use crate::support::previous_release;
 
 /// Two nodes that have one pod each and, between them, all of the pool.
 fn crowded<'a>(space: Space<'a>) -> ([Node<'a>; 3], BTreeSet<IpAddr>) {
@@ -166,7 +164,7 @@ fn with_strict_affinity_an_owner_yields_no_part_of_a_block() {
 #[test]
 #[ignore = "needs root, strace, kube-apiserver and the git history"]
 fn a_kill_at_any_step_of_a_halving_leaves_every_lease_claimed_in_either_release() {
-    let (old, cluster) = (first_release(), shared());
+    let (old, cluster) = (previous_release(), shared());
     let space = Space::new(&cluster, "halved");
     let ipam = json!({"pools": "10.2.0.0/29", "blockSize": 29});
     let [mut owner, mut other] = ["a", "b"].map(|name| space.node(name, ipam.clone()));
@@ -189,7 +187,7 @@ fn a_kill_at_any_step_of_a_halving_leaves_every_lease_claimed_in_either_release(
             assert!(held.iter().all(is_claimed), "{calls} {nth}");
             if round % 2 == 0 {
                 owner.pass_seconds(31);
-                let reply = answer(owner.call("ADD", "extra").exe(old));
+                let reply = owner.call("ADD", "extra").exe(old).run();
                 assert!(!reply.success() || held.insert(reply.ips()[0]), "{reply:?}");
             }
             owner.cli(&["gc"]).ok();
@@ -213,38 +211,6 @@ fn a_kill_at_any_step_of_a_halving_leaves_every_lease_claimed_in_either_release(
         }
     }
     assert!(interrupted > 3, "{interrupted} kills came during a halving");
-}
-
-#[test]
-#[ignore = "needs root, kube-apiserver and the git history"]
-fn the_first_releases_manifests_serve_as_before_and_each_newer_feature_names_the_cure() {
-    let (old, _quiet) = (first_release(), alone());
-    let cluster = Cluster::up(0, &[]);
-    cluster.apply(&run(Command::new(old).arg("manifests")));
-    let space = Space::new(&cluster, "old");
-    let probe = space.node("probe", json!({"pools": "10.3.0.0/16"}));
-    eventually("claims can be made", || {
-        probe.add("one").success().then_some(())
-    });
-    let cure = "block-ipam manifests | kubectl apply -f -";
-
-    let ([a, _, c], _) = crowded(space);
-    let refusal = c.add("late").refused(100);
-    assert!(refusal.contains(cure), "{refusal}");
-    assert!(!a.cli(&["gc"]).ok().stderr.contains("could not"));
-    a.cli_as_admin(&["gc", "--nodes"]).ok();
-    a.del("first");
-    c.cli(&["check"]).ok();
-
-    let pooled = space.node("pooled", json!({"ledger": "kubernetes"}));
-    assert!(pooled.add("one").refused(7).contains(cure));
-    space.make_namespace();
-    let sticky = space.node("sticky", json!({"pools": "10.4.0.0/16", "sticky": true}));
-    sticky.add("ordinary").ok();
-    let refusal = space.member("db-0", &sticky).add(&sticky).refused(7);
-    assert!(refusal.contains(cure), "{refusal}");
-    let agent = a.daemon(&["agent", "--no-routes"]);
-    assert!(agent.says("requests are unseen").contains(cure));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::ansible::CONF;
 use crate::cluster::text;
 use crate::site::{NODES, Site, Way};
-use crate::support::{EXE, first_release};
+use crate::support::{EXE, previous_release};
 use crate::with_nodes::{CLAIMS, dual_stack, within};
 
 const RULES_AND_ROUTES: &str = "(iptables-save; ip6tables-save) | grep BLOCK-IPAM || true
@@ -29,13 +29,13 @@ fn nodes_with_claims(site: &Site) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs root, Ansible, nodes and the git history"]
-fn the_first_release_is_upgraded_node_by_node_to_the_agent_and_a_reset_leaves_nothing() {
+#[ignore = "needs root, Ansible, nodes, the git history and time"]
+fn the_previous_release_is_upgraded_node_by_node_to_the_agent_and_a_reset_leaves_nothing() {
     let mut site = Site::up(Way::Playbook, "", dual_stack("cni"));
-    site.vars["block_ipam_file"] = text(first_release()).into();
-    site.play(&site.first_playbook()).changed();
+    site.vars["block_ipam_file"] = text(previous_release()).into();
+    site.play(&site.previous_playbook()).changed();
     let old = site.start_pods("old");
-    // As that release's manual said to.
+    // The role must leave units alone that it did not install.
     let by_hand = format!(
         "cp '{}'/* /etc/systemd/system",
         text(&site.scratch("conf/systemd"))
@@ -89,7 +89,7 @@ fn real_kubespray_scales_past_its_node_prefix_upgrades_removes_a_node_and_resets
         "skip_confirmation": true, "reset_confirmation": true, "drain_grace_period": 1,
     });
     let mut site = Site::up(Way::Kubespray, "", vars);
-    site.vars["block_ipam_file"] = text(first_release()).into();
+    site.vars["block_ipam_file"] = text(previous_release()).into();
     site.nodes = &["n1"];
     site.ansible(&[]).changed();
     site.nodes = &NODES;

@@ -63,7 +63,7 @@ fn change_the_network_under(image: &Image, command: Value) -> Site {
 }
 
 #[test]
-#[ignore = "needs root, Ansible and nodes"]
+#[ignore = "needs root, Ansible, nodes and time"]
 fn a_copy_of_the_network_is_renewed_when_it_differs_and_goes_with_the_network() {
     let copy = r#"cd /host/etc/cni/net.d
         echo "{\"name\": \"m\", \"type\": \"multus\", \"delegates\": [$(cat 10-*)]}" >.new

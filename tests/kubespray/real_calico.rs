@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::calico_node;
 use crate::cluster::text;
 use crate::site::{NODES, Site, Way};
+use crate::support::{EXE, previous_release};
 
 const CALICO: &str = "/apis/crd.projectcalico.org/v1";
 
@@ -117,22 +118,21 @@ fn it_replaces_calico_ipam_survives_restarts_and_hands_back_with_nodes() {
 
 #[test]
 #[ignore = "needs root, Ansible, nodes, CALICO_BIN and the git history"]
-fn it_moves_over_what_the_first_role_installed_with_nodes() {
+fn it_upgrades_what_the_previous_role_installed_with_nodes() {
     let vars = json!({"kube_network_plugin": "calico", "kube_pods_subnet": "10.76.0.0/16"});
-    let site = Site::up(Way::Playbook, "", vars);
+    let mut site = Site::up(Way::Playbook, "", vars);
     let ipam = json!({"type": "calico-ipam", "assign_ipv4": "true"});
     start_calico(&site, &ipam, &["10.76.0.0/16"], "Always");
-    site.play(&site.first_playbook()).changed();
-    assert_eq!(calico_node::skips(&site).unwrap(), "calico-ipam");
+    site.vars["block_ipam_file"] = text(previous_release()).into();
+    site.play(&site.previous_playbook()).changed();
     let before = site.start_pods("before");
     let untouched = site.footprint();
+    site.vars["block_ipam_file"] = EXE.into();
     site.ansible(&["--check"]).changed();
     assert_eq!(site.footprint(), untouched);
-    assert_eq!(calico_node::skips(&site).unwrap(), "calico-ipam");
 
     site.ansible(&[]).changed();
-    assert_eq!(calico_node::skips(&site), None);
-    calico_node::await_rollout(&site);
+    calico_node::await_links(&site);
     let after = site.start_pods("after");
     for (index, node) in NODES.into_iter().enumerate() {
         assert!(holds(&site, node, &before[index]) && holds(&site, node, &after[index]));

@@ -4,11 +4,10 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::ansible::{CONF, FIXTURES};
+use crate::ansible::FIXTURES;
 use crate::calico_node;
 use crate::cluster::text;
 use crate::site::{NODES, Site, Way};
-use crate::support::EXE;
 
 fn start_calico(site: &Site) {
     let fixtures = Path::new(FIXTURES);
@@ -26,43 +25,19 @@ fn start_calico(site: &Site) {
     calico_node::apply(site, &json!({"type": "calico-ipam", "assign_ipv4": "true"}));
 }
 
-/// The deprecated patch, with a word of the operator's own beside ours, and a link on each node.
-fn install_the_old_way(site: &Site) {
-    let patch = std::fs::read_to_string(format!("{CONF}/../calico/keep-block-ipam.yaml")).unwrap();
-    let patch = patch.replace("value: calico-ipam", "value: calico-ipam,tuning");
-    site.kubectl(&[
-        "--namespace=kube-system",
-        "patch",
-        "ds/calico-node",
-        "--patch",
-        &patch,
-    ]);
-    calico_node::await_rollout(site);
-    for node in NODES {
-        site.run(&["plugin", node, EXE]);
-        site.sh(node, "ln -sf block-ipam /opt/cni/bin/calico-ipam");
-    }
-}
-
 #[test]
-#[ignore = "needs root, Ansible and nodes"]
-fn the_installer_stops_skipping_calico_ipam_only_once_every_node_has_the_units() {
+#[ignore = "needs root, Ansible, nodes and time"]
+fn the_link_outlasts_an_upgrade_of_calico_and_uninstalling_gives_the_place_back() {
     let site = Site::up(Way::Playbook, "", json!({"kube_network_plugin": "calico"}));
     start_calico(&site);
-    install_the_old_way(&site);
-
-    site.ansible(&["--limit", "n1"]).changed();
-    assert_eq!(calico_node::skips(&site).unwrap(), "calico-ipam,tuning");
+    calico_node::await_rollout(&site);
 
     site.ansible(&[]).changed();
-    assert_eq!(calico_node::skips(&site).unwrap(), "tuning");
-    calico_node::await_rollout(&site);
     for node in NODES {
         assert!(calico_node::is_linked(&site, node));
-        // So the installer did replace the link, and the units made it again.
         site.sh(
             node,
-            "journalctl --identifier block-ipam-calico | grep \"'calico-ipam' -> 'block-ipam'\"",
+            "journalctl --identifier block-ipam-calico | grep 'took the place of calico-ipam'",
         );
     }
 

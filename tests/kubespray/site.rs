@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::ansible::{CONF, FIXTURES, Run, kubespray, playbook, roles_with_kubespray};
 use crate::cluster::{Cluster, eventually, text};
-use crate::support::{EXE, Reply, run, tool};
+use crate::support::{EXE, Reply, previous_conf, run, tool};
 
 pub const NODES: [&str; 2] = ["n1", "n2"];
 
@@ -114,13 +114,9 @@ impl Site {
         Run::of(command.arg(kubespray().join(playbook)).args(args))
     }
 
-    /// The playbook of release 0.1.0, beside its role.
-    pub fn first_playbook(&self) -> PathBuf {
-        let unpack = r#"git archive 359db8f conf | tar -x -C "$0""#;
-        let mut shell = Command::new("sh");
-        shell.current_dir(env!("CARGO_MANIFEST_DIR"));
-        run(shell.args(["-ec", unpack]).arg(self.scratch("")));
-        self.scratch("conf/kubespray/block-ipam.yml")
+    /// The playbook of the previous release, beside its role.
+    pub fn previous_playbook(&self) -> PathBuf {
+        previous_conf(&self.scratch("")).join("kubespray/block-ipam.yml")
     }
 
     /// A run with these variables changed.

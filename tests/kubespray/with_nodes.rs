@@ -93,7 +93,7 @@ fn next_release(site: &Site) -> Value {
 }
 
 #[test]
-#[ignore = "needs root, Ansible and nodes"]
+#[ignore = "needs root, Ansible, nodes and time"]
 fn on_its_own_it_installs_upgrades_and_uninstalls() {
     let mut site = Site::up(Way::Playbook, "", dual_stack("cni"));
     let untouched = site.footprint();
@@ -165,7 +165,7 @@ fn it_installs_from_inside_real_kubespray() {
 }
 
 #[test]
-#[ignore = "needs root, Ansible and nodes"]
+#[ignore = "needs root, Ansible, nodes and time"]
 fn what_cannot_work_is_refused_before_anything_changes() {
     let site = Site::up(Way::Playbook, "", dual_stack("cni"));
     site.sh("n2", "touch /etc/cni/net.d/05-old.conflist");
@@ -208,7 +208,7 @@ fn what_cannot_work_is_refused_before_anything_changes() {
 }
 
 #[test]
-#[ignore = "needs root, Ansible and nodes"]
+#[ignore = "needs root, Ansible, nodes and time"]
 fn an_ipv6_only_cluster_works_with_a_crd_that_someone_else_manages() {
     let mut vars = dual_stack("cni");
     vars["ipv4_stack"] = false.into();
@@ -241,7 +241,7 @@ fn an_ipv6_only_cluster_works_with_a_crd_that_someone_else_manages() {
 }
 
 #[test]
-#[ignore = "needs root, Ansible and nodes"]
+#[ignore = "needs root, Ansible, nodes and time"]
 fn host_local_mode_uses_the_pod_cidrs_and_changes_to_block_mode_with_pods_running() {
     let vars = json!({
         "kube_network_plugin": "cni", "ipv6_stack": true, "block_ipam_mode": "host-local",

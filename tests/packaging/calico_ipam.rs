@@ -82,6 +82,7 @@ fn the_link_comes_back_after_the_installer_a_boot_and_a_missed_change() {
     node.await_link("block-ipam");
     assert_eq!(node.sh("stat --format %a block-ipam"), "755\n");
     let last = node.last_run();
+    // Time for a run that must not start.
     sleep(Duration::from_secs(1));
     assert_eq!(node.last_run(), last);
 
@@ -108,12 +109,13 @@ fn the_link_comes_back_after_the_installer_a_boot_and_a_missed_change() {
     node.sh("systemctl disable --now block-ipam-calico.path
              ln -sfT calico calico-ipam
              systemctl start block-ipam-gc.service || true");
+    // Time for that run to make the link, which it must not.
     sleep(A_WHOLE_RUN);
     node.await_link("calico");
 }
 
 #[test]
-#[ignore = "needs root, dpkg and nodes"]
+#[ignore = "needs root, dpkg, nodes and time"]
 fn the_debian_package_switches_nothing_by_itself_and_leaves_a_working_calico_ipam() {
     let release = Release::shared();
     let node = Node::up();

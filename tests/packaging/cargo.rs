@@ -41,7 +41,7 @@ fn install_and_try(folder: &Path, source: &[&str]) {
 
 /// One test, since two builds in one target folder would overwrite each other's executable.
 #[test]
-#[ignore = "needs root, cnitool, bridge, git, and builds the project twice"]
+#[ignore = "needs root, cnitool, bridge, git and time"]
 fn cargo_installs_it_from_git_and_from_the_crate() {
     // The files as they are now, committed or not, in a repository of their own.
     let scratch = TempDir::new().unwrap();

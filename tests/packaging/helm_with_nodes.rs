@@ -9,7 +9,7 @@ use crate::ROOT;
 use crate::chart::CHART;
 use crate::cluster::{Cluster, eventually, text};
 use crate::image::Image;
-use crate::support::{Reply, first_release, run, tool};
+use crate::support::{Reply, previous_conf, previous_release, run, tool};
 use crate::with_nodes::{CONFLIST, NODES, cluster_with_image, start_pods};
 
 const CLAIMS: &str = "/apis/block-ipam.io/v1/blockclaims";
@@ -75,37 +75,32 @@ fn collect_nodes(cluster: &Cluster) -> String {
     printed
 }
 
-/// As its manual said to, from an image put together as its Containerfile says.
-fn install_the_first_release(cluster: &Cluster) {
-    let unpack = r#"git archive 359db8f conf | tar -x -C "$0"; chmod +x "$0"/conf/*/*/install.sh"#;
-    let mut shell = Command::new("sh");
-    run(shell
-        .args(["-ec", unpack])
-        .arg(cluster.scratch(""))
-        .current_dir(ROOT));
-    let file = |name| cluster.scratch(&format!("conf/kubernetes/{name}"));
+/// From its plain manifests, with an image that runs its executable.
+fn install_the_previous_release(cluster: &Cluster) {
+    let conf = previous_conf(&cluster.scratch(""));
     let image = Image::busybox();
-    image.copy(first_release(), "/usr/local/bin/block-ipam");
-    image.copy(
-        &file("installer/install.sh"),
-        "/usr/local/bin/install-block-ipam",
-    );
-    let config = json!({"Entrypoint": ["install-block-ipam"]});
-    image.import(cluster, &NODES, "localhost/block-ipam:latest", config);
+    image.copy(previous_release(), "/usr/local/bin/block-ipam");
+    let config = json!({"Entrypoint": ["/usr/local/bin/block-ipam"]});
+    image.import(cluster, &NODES, "localhost/previous:0.2.0", config);
 
-    let printed = run(Command::new(first_release()).arg("manifests"));
-    let others = ["installer/daemonset.yaml", "gc-nodes.yaml"].map(file);
-    let [daemonset, cron_job] = others.map(|it| fs::read_to_string(it).unwrap());
+    let printed = run(Command::new(previous_release()).arg("manifests"));
+    let read = |name| fs::read_to_string(conf.join("kubernetes").join(name)).unwrap();
+    let daemonset =
+        read("installer/daemonset.yaml").replace("localhost/block-ipam:", "localhost/previous:");
+    let cron_job = read("gc-nodes.yaml");
     let all = [printed, daemonset, cron_job].join("---\n");
-    let all = cluster.write("first.yaml", &all.replace("10.244.0.0/16", "10.77.0.0/16"));
+    let all = cluster.write(
+        "previous.yaml",
+        &all.replace("10.244.0.0/16", "10.77.0.0/16"),
+    );
     cluster.kubectl(&["apply", "--filename", text(&all)]);
 }
 
 #[test]
-#[ignore = "needs root, buildah, helm, nodes and the git history"]
-fn it_takes_over_from_the_first_releases_daemonset_and_leaves_with_pods_running() {
+#[ignore = "needs root, buildah, helm, nodes, the git history and time"]
+fn it_takes_over_from_the_previous_releases_daemonset_and_leaves_with_pods_running() {
     let cluster = cluster_with_image(&NODES);
-    install_the_first_release(&cluster);
+    install_the_previous_release(&cluster);
     let old = start_pods(&cluster, "old");
     cluster.await_ping("n1-old", &old[1]);
     let claims = || {
@@ -119,7 +114,7 @@ fn it_takes_over_from_the_first_releases_daemonset_and_leaves_with_pods_running(
     let claimed = claims();
 
     let retire = "delete daemonset/block-ipam configmap/block-ipam cronjob/block-ipam-gc configmap/block-ipam-gc";
-    assert!(include_str!("../../docs/install.md").contains(retire));
+    assert!(include_str!("../../docs/helm.md").contains(retire));
     kubectl(&cluster, retire);
     let mut values = json!({
         "setup": "network", "network": {"pools": ["10.77.0.0/16"]},
@@ -172,7 +167,7 @@ fn is_ours(cluster: &Cluster, plugin: &str) -> bool {
 }
 
 #[test]
-#[ignore = "needs root, buildah, helm and nodes"]
+#[ignore = "needs root, buildah, helm, nodes and time"]
 fn in_host_locals_place_it_serves_running_pods_and_gives_them_back() {
     let cluster = cluster_with_image(&["n1"]);
     let plugin = "/opt/cni/bin/host-local";
@@ -208,7 +203,7 @@ fn in_host_locals_place_it_serves_running_pods_and_gives_them_back() {
 }
 
 #[test]
-#[ignore = "needs root, buildah, helm and nodes"]
+#[ignore = "needs root, buildah, helm, nodes and time"]
 fn for_secondary_networks_it_uses_other_folders_and_uninstalling_keeps_the_claims() {
     let cluster = cluster_with_image(&["n1"]);
     // There is no pod network here that could make the node Ready.
@@ -229,7 +224,7 @@ fn for_secondary_networks_it_uses_other_folders_and_uninstalling_keeps_the_claim
 }
 
 #[test]
-#[ignore = "needs root, buildah, helm and nodes"]
+#[ignore = "needs root, buildah, helm, nodes and time"]
 fn in_calico_ipams_place_it_outlasts_the_installer_collects_nodes_and_hands_back() {
     let cluster = cluster_with_image(&["n1"]);
     crate::calico::define_resources(&cluster);

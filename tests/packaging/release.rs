@@ -209,7 +209,7 @@ fn the_rpm_installs_works_and_gives_calico_ipam_its_place_back_only_when_erased(
 }
 
 #[test]
-#[ignore = "needs root, buildah, dpkg and rpm"]
+#[ignore = "needs root, buildah, dpkg, rpm and time"]
 fn the_same_executable_gives_the_same_files() {
     let again = Release::of(EXE, "the same release");
     let [first, second] = [Release::shared(), &again].map(|it| snapshot(&it.folder));

@@ -12,10 +12,12 @@
 
 pub mod alerts;
 mod call;
-mod first_release;
+pub mod fixture;
 mod netns;
 mod network;
+mod previous_release;
 mod reply;
+pub mod soak;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -25,9 +27,9 @@ use std::{env, fs};
 #[allow(unused_imports)]
 pub use {
     call::{Call, Running},
-    first_release::first_release,
     netns::Netns,
     network::Network,
+    previous_release::{previous_conf, previous_release},
     reply::Reply,
 };
 
