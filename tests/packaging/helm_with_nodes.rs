@@ -113,7 +113,7 @@ fn it_takes_over_from_the_previous_releases_daemonset_and_leaves_with_pods_runni
     };
     let claimed = claims();
 
-    let retire = "delete daemonset/block-ipam configmap/block-ipam cronjob/block-ipam-gc configmap/block-ipam-gc";
+    let retire = "delete daemonset/block-ipam configmap/block-ipam cronjob/block-ipam-gc";
     assert!(include_str!("../../docs/helm.md").contains(retire));
     kubectl(&cluster, retire);
     let mut values = json!({
