@@ -162,7 +162,7 @@ fn with_strict_affinity_an_owner_yields_no_part_of_a_block() {
 }
 
 #[test]
-#[ignore = "needs root, strace, kube-apiserver and the git history"]
+#[ignore = "needs root, strace, kube-apiserver, the git history and time"]
 fn a_kill_at_any_step_of_a_halving_leaves_every_lease_claimed_in_either_release() {
     let (old, cluster) = (previous_release(), shared());
     let space = Space::new(&cluster, "halved");
