@@ -57,7 +57,7 @@ fn await_finding(cluster: &Cluster, node: &str, kind: &str) {
 }
 
 #[test]
-#[ignore = "needs root, kubelet, containerd and promtool"]
+#[ignore = "needs root, kubelet, containerd, promtool and time"]
 fn each_incident_has_its_alert_and_the_pods_event_or_check_names_the_cure() {
     let _quiet = alone();
     let cluster = Cluster::up(2, &[("CLUSTER_POD_CIDRS", "")]);

@@ -120,5 +120,8 @@ fn the_watcher_claims_again_what_the_cluster_forgets_and_returns_what_it_brings_
     claims_become(["10.67.1.0/28", "10.67.3.0/28"]);
     snapshot.restore();
     claims_become(["10.67.1.0/28", "10.67.3.0/28"]);
-    node.cli(&["check"]).ok();
+    // The watcher makes a claim first, and notes it in the block's file afterwards.
+    eventually("check finds nothing", || {
+        node.cli(&["check"]).success().then_some(())
+    });
 }
