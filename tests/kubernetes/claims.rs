@@ -57,7 +57,7 @@ fn a_node_claims_one_block_per_family_and_says_who_it_is() {
 #[ignore = "needs root and kube-apiserver"]
 fn an_emptied_block_goes_back_and_another_node_gets_it() {
     let cluster = shared();
-    let space = Space::new(&cluster, "back");
+    let space = Space::new(&cluster, "emptied");
     let ipam = json!({"pools": "10.50.0.0/28", "blockSize": 29, "strictAffinity": true});
     let (a, mut b) = (space.node("a", ipam.clone()), space.node("b", ipam));
     for pod in 0..13 {

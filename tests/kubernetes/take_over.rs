@@ -172,7 +172,7 @@ fn set<const N: usize>(addresses: [&str; N]) -> BTreeSet<String> {
 #[ignore = "needs root and kube-apiserver"]
 fn definitions_of_one_name_are_all_adopted_and_served() {
     let cluster = shared();
-    let records = Records::new(&cluster, "twins");
+    let records = Records::new(&cluster, "namesakes");
     let (red, blue) = (r#""range": "10.30.1.0/30""#, r#""range": "10.30.2.0/30""#);
     let mut node = records.node("a", red);
     let old_red = records.pod("red", &node, "red/lan", &["10.30.1.1"]);

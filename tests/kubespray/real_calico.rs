@@ -43,9 +43,11 @@ fn start_calico(site: &Site, ipam: &Value, pools: &[&str], vxlan: &str) {
             "export DATASTORE_TYPE=kubernetes KUBECONFIG={}",
             text(&site.admin_kubeconfig())
         );
+        // It gives up if the kubelet updates the Node just then; calico-node would be restarted.
         let tunnel = format!(
             "{datastore}; mkdir -p /var/lib/calico /run/calico
-             NODENAME={node} {} -allocate-tunnel-addrs -allocate-tunnel-addrs-run-once",
+             allocate() {{ NODENAME={node} {} -allocate-tunnel-addrs -allocate-tunnel-addrs-run-once; }}
+             allocate || allocate",
             text(&program("calico-node"))
         );
         site.sh(node, &tunnel);
