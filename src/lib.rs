@@ -15,9 +15,10 @@
 //! | `store` | locks, block files, host-local's files, caches and the log, changed in transactions |
 //! | `evidence` | the judge of whether an address is in use, and its witnesses |
 //! | `recovery` | brings the records in line with the host |
+//! | `node` | leases on one host, under the network's lock; knows no source and no API |
 //! | `kube` | the Kubernetes API client |
-//! | `supply` | where blocks come from: ranges, or the `file`, `kubernetes` or `calico` ledger |
-//! | `network` | ADD, DEL, CHECK, STATUS, GC and release |
+//! | `cluster` | what the ledgers in the cluster share: the cache, the cluster lock, reconciling |
+//! | `source` | ranges, and the `file`, `kubernetes` and `calico` ledgers, each with its own ADD |
 //! | `inspect` | reports, validation and planning |
 //! | `routes` | routes to other nodes' blocks, and their watcher |
 //! | `agent` | a node's one long-running process: the watcher, yielding, and metrics over HTTP |
@@ -26,6 +27,9 @@
 //! | `cli` | the operator's commands |
 //!
 //! The product is the executable; [`run`] is all that this library offers.
+
+#[macro_use]
+mod host;
 
 mod address;
 mod agent;
@@ -37,7 +41,6 @@ mod config;
 mod evidence;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod host;
 mod inspect;
 mod install;
 mod kube;

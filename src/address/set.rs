@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Span};
+use super::span::{Address, Span};
 
 /// A set of addresses as sorted spans that neither overlap nor touch. Every operation costs by the
 /// number of spans, never by the number of addresses.

@@ -105,9 +105,11 @@ impl Hosts {
     }
 
     /// Those of them that have had that time, on a disk that only one host can mount.
-    pub fn long_silent(&self, uptime: Duration) -> Vec<Boot> {
+    pub fn long_silent(&self, uptime: Duration, now: SystemTime) -> Vec<Boot> {
         let is_silent = |host: &&Host| {
-            let silence = host.last_active.map(|at| at.elapsed().unwrap_or_default());
+            let silence = host
+                .last_active
+                .map(|at| now.duration_since(at).unwrap_or_default());
             !self.may_be_shared() && silence.is_none_or(|time| time > SETTLING_TIME.min(uptime))
         };
         let silent = self.doubtful_hosts().filter(is_silent);

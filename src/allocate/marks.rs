@@ -4,7 +4,7 @@
 //! is idle. So the scarcer a pool's blocks are, the less of them is marked. Any other address is
 //! allocated in the ledger, for one lease.
 
-use super::reconcile::OwnClaim;
+use super::own_claim::{OwnClaim, Share};
 use crate::address::{Address, AddressSet};
 use crate::config::{Openness, Pool};
 
@@ -15,17 +15,6 @@ const ROOMY: u128 = 128;
 const SMALLEST_RUN: usize = 8;
 /// Enough for a node's tunnels, in a family.
 const SMALLEST_HEADROOM: usize = 2;
-
-/// What the ledger has in a block that others allocate in too.
-#[derive(Clone, Debug, Default)]
-pub struct Share {
-    pub marked: AddressSet,
-    pub free: AddressSet,
-    /// The addresses allocated in this network by any plugin, each with its container's ID.
-    pub containers: Vec<(Address, String)>,
-    /// The block is routed to another node, or to none.
-    pub is_borrowed: bool,
-}
 
 /// How one pool's blocks are marked. The default marks nothing.
 #[derive(Default)]

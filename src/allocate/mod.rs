@@ -12,6 +12,7 @@ mod lease;
 mod lease_file;
 mod marks;
 mod next_step;
+mod own_claim;
 mod reconcile;
 mod recover;
 mod refusal;
@@ -25,8 +26,6 @@ mod yielding;
 pub use block::{
     Block, BlockId, Claim, ClaimRef, ClaimState, Header, Vacancy, blocks_in, covered_by,
 };
-#[cfg(any(test, fuzzing))]
-pub use carve::next_block;
 pub use carve::{Room, fitted_block, whole_block};
 pub use demand::{Demand, check_families, demands, widest_demands};
 pub use free::spare_blocks;
@@ -35,12 +34,16 @@ pub use lease::{
     Attachment, Boot, Boots, Holder, Interface, Lease, Moment, NetnsId, NetnsRef, Pod, Record,
 };
 pub use lease_file::{FileAction, LeaseFile, SETTLING_TIME, file_action};
-pub use marks::{Marking, Share};
+pub use marks::Marking;
 pub use next_step::{Attempt, Step, Tried};
-pub use reconcile::{Action, History, Origin, OwnClaim, reconcile};
+pub use own_claim::{Origin, OwnClaim, Share};
+pub use reconcile::{Action, History, reconcile};
 pub use recover::{Roster, Unrecorded, placeholder};
 pub use refusal::Refusal;
 pub use sticky::{Binding, Move, Workload, WorkloadKind, next_move};
 pub use verdict::{Cause, User, Vantage, Verdict};
 pub use view::{BlockRequest, Claims, Ownership, PoolOrder, View};
 pub use yielding::{Yield, halves, next_yield, unmet};
+
+#[cfg(any(test, fuzzing))]
+pub use carve::next_block;

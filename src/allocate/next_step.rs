@@ -39,6 +39,16 @@ pub struct Tried {
     pub on_host: AddressSet,
 }
 
+impl Tried {
+    /// Notes that the source cannot meet `need`, so that the next attempt looks elsewhere.
+    pub fn rule_out(&mut self, need: &BlockRequest) {
+        match need.containing {
+            Some(address) => self.asked_for.push(address),
+            None => self.without_blocks.push(need.pool.range),
+        }
+    }
+}
+
 /// One attempt to choose.
 pub struct Attempt<'a> {
     view: &'a View<'a>,

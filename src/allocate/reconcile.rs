@@ -3,45 +3,9 @@
 use ipnet::IpNet;
 
 use super::block::{Block, Claim, blocks_in};
-use super::lease::{Attachment, Pod};
-use super::marks::Share;
+use super::own_claim::{Origin, OwnClaim};
 use super::view::{Ownership, View};
 use crate::address::AddressSet;
-
-/// One of the node's claims as the ledger lists it.
-#[derive(Clone, Debug)]
-pub struct OwnClaim {
-    pub claim: Claim,
-    /// Whether it can be used as it is. If not, the ledger has to confirm it first.
-    pub confirmed: bool,
-    pub origin: Origin,
-    /// Present if others allocate in the block too.
-    pub share: Option<Share>,
-    /// Who has an inherited address, if that is known.
-    pub inherited_by: Option<(Attachment, Pod)>,
-}
-
-/// How a claim came to be made.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
-    Node,
-    /// By the node, while it could claim only inside its podCIDR.
-    Confined,
-    /// By `adopt`, for the node's podCIDR. The node has not taken it up yet.
-    Offered,
-    /// The same, once the node has.
-    Adopted,
-    /// By `adopt`, for an address that whereabouts gave to a pod of the node. Once the node has
-    /// taken it up, it is like any other.
-    Inherited,
-}
-
-impl Origin {
-    /// Whether it was made for the node, which has not used it yet.
-    pub fn is_made_by_adopt(self) -> bool {
-        matches!(self, Origin::Offered | Origin::Inherited)
-    }
-}
 
 /// What could explain a claim that has no file.
 pub enum History {

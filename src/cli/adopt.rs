@@ -2,7 +2,7 @@ use serde::Serialize;
 
 use super::configs::{Configs, Credentials};
 use super::output::{BAD, Output, PLAIN, Page, TITLE, complain, or_dash};
-use super::{Result, Status};
+use super::status::{Result, Status};
 use crate::inspect::counted;
 use crate::source::Source;
 use crate::source::kubernetes::{Adoption, TakeOver, TakenOver};

@@ -8,7 +8,7 @@ use super::configs::Configs;
 use super::output::{Output, complain, hold_back_repeats};
 use super::place::Place;
 use super::routes::{tell, watched};
-use super::{Result, Status};
+use super::status::{Result, Status};
 use crate::agent::{Agent, MetricsServer};
 use crate::inspect::metrics::exposition;
 use crate::inspect::report::Depth;

@@ -1,7 +1,7 @@
 //! The two flags of calico-ipam, for when the executable stands in for it.
 
 use super::output::print;
-use super::{Result, Status};
+use super::status::{Result, Status};
 
 /// `None` unless the arguments are one of them. They are in Go's style, which
 /// takes one dash or two.

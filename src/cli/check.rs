@@ -1,8 +1,9 @@
 use serde::Serialize;
 
+use super::cluster;
 use super::configs::{Configs, Credentials, Gathered};
 use super::output::{BAD, GOOD, Output, PLAIN, Page, warn};
-use super::{Result, Status, cluster};
+use super::status::{Result, Status};
 use crate::inspect::cluster::{Census, ClusterFinding};
 use crate::inspect::report::{Depth, Finding, Report};
 use crate::inspect::{counted, overlaps};

@@ -3,9 +3,9 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use super::Result;
 use super::configs::Subject;
 use super::output::warn;
+use super::status::Result;
 use crate::cluster::Collected;
 use crate::inspect::cluster::Progress;
 use crate::kube::{Api, ApiError};

@@ -1,7 +1,8 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Result, Status, output};
+use super::status::{Result, Status};
+use super::{Cli, output};
 
 /// Print a shell's completions
 #[derive(clap::Args)]

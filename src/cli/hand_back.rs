@@ -1,8 +1,9 @@
 use serde::Serialize;
 
 use super::configs::{Configs, Gathered, Loaded};
+use super::mode;
 use super::output::{BAD, Output, PLAIN, Page, TITLE, WORRYING, or_dash};
-use super::{Result, Status, mode};
+use super::status::{Result, Status};
 use crate::inspect::counted;
 use crate::source::Source;
 use crate::source::calico::HandedBack;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::configs::{Configs, DEFAULT_FOLDER, contents, files_in};
 use super::output::print;
 use super::place::Place;
+use super::status::{Result, Status};
 use super::validate::checked;
-use super::{Result, Status};
 use crate::install;
 use crate::store::printable;
 

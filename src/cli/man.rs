@@ -2,7 +2,8 @@ use clap::CommandFactory;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use super::{Cli, Result, Status, output};
+use super::status::{Result, Status};
+use super::{Cli, output};
 
 /// Print the manual page
 #[derive(clap::Args)]

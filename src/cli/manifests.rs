@@ -1,5 +1,5 @@
 use super::output::print;
-use super::{Result, Status};
+use super::status::{Result, Status};
 
 /// In this order, so that nodes get their rights only after the policy that confines them.
 const FILES: [&str; 3] = [

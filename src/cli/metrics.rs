@@ -7,7 +7,7 @@ use tempfile::NamedTempFile;
 
 use super::configs::{Configs, Credentials};
 use super::output::print;
-use super::{Result, Status};
+use super::status::{Result, Status};
 use crate::host::Doing;
 use crate::inspect::metrics::exposition;
 use crate::inspect::report::Depth;

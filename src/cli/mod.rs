@@ -20,31 +20,14 @@ mod plan;
 mod release;
 mod routes;
 mod show;
+mod status;
 mod uninstall;
 mod validate;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::store::Mode;
-
-/// Errors end here as text for a person, so their types no longer matter.
-type Error = Box<dyn std::error::Error>;
-type Result<T> = std::result::Result<T, Error>;
-
-/// A command's exit status.
-#[derive(Clone, Copy, PartialEq)]
-enum Status {
-    Fine = 0,
-    /// Findings, or a failure that has been reported.
-    Trouble = 1,
-    Usage = 2,
-}
-
-impl Status {
-    fn fine_if(fine: bool) -> Status {
-        if fine { Status::Fine } else { Status::Trouble }
-    }
-}
+use status::{Result, Status};
 
 fn mode(dry_run: bool) -> Mode {
     if dry_run { Mode::DryRun } else { Mode::Write }

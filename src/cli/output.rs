@@ -12,7 +12,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use comfy_table::{CellAlignment, presets};
 use serde::Serialize;
 
-use super::Result;
+use super::status::Result;
 use crate::store::printable;
 
 pub const PLAIN: Style = Style::new();

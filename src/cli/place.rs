@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Result;
+use super::status::Result;
 use crate::host;
 use crate::install::{Plugin, StandIn};
 

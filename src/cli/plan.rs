@@ -2,7 +2,7 @@ use clap::value_parser;
 use ipnet::IpNet;
 
 use super::output::{BAD, GOOD, Output, PLAIN, Page, TITLE, complain, or_dash};
-use super::{Result, Status};
+use super::status::{Result, Status};
 use crate::config::parse_cidr;
 use crate::inspect::plan::{Cluster, Plan};
 use crate::inspect::{counted, figure};

@@ -2,7 +2,7 @@ use std::sync::mpsc;
 
 use super::configs::{Configs, Gathered, Loaded};
 use super::output::{Output, PLAIN, complain, hold_back_repeats, warn};
-use super::{Result, Status};
+use super::status::{Result, Status};
 use crate::routes::{self, Adjusted, Event, Watched, Watcher};
 
 /// Route other nodes' blocks to them

@@ -1,10 +1,11 @@
 use std::fs;
 
 use super::configs::Configs;
+use super::hand_back;
 use super::install::{Networks, say};
 use super::output::warn;
 use super::place::Place;
-use super::{Result, Status, hand_back};
+use super::status::{Result, Status};
 use crate::host::{Doing, if_exists};
 use crate::install::daemonset::uninstall_through;
 use crate::install::{Plugin, Restored, StandIn};

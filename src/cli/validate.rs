@@ -2,7 +2,7 @@ use serde_json::Value;
 
 use super::configs::{Configs, Gathered, Loaded};
 use super::output::{GOOD, Output, PLAIN, Page, or_dash, warn};
-use super::{Result, Status};
+use super::status::{Result, Status};
 use crate::inspect::figure;
 use crate::inspect::validate::{Valid, note_overlaps, validate};
 

@@ -14,7 +14,8 @@ pub fn status(ledger: &impl Ledger) -> Result<()> {
         None => refreshed_view(ledger)?,
     };
     let demands = node::possible_demands(network, &view)?;
-    Ok(node::status(network, &view, &demands)?)
+    // Whether the ledger has a block is not asked: the next ADD finds out.
+    Ok(node::status(network, &view, &demands, |_, _| true)?)
 }
 
 /// Runtimes ask every few seconds, so a cache that can still serve is not refreshed for this. But a

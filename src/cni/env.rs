@@ -5,22 +5,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::failure::Failure;
+use super::verb::Verb;
 use crate::address::Address;
 use crate::allocate::{Attachment, Pod};
 use crate::config::{IDENTIFIER_RULE, InvokedAs, excerpt, is_identifier, parse_requested};
 use crate::evidence::Sandbox;
 use crate::node::{Network, Request};
-
-#[derive(Clone, Copy, PartialEq, strum::EnumString, strum::Display)]
-#[strum(serialize_all = "UPPERCASE")]
-pub enum Verb {
-    Add,
-    Del,
-    Check,
-    Gc,
-    Status,
-    Version,
-}
 
 impl Verb {
     pub fn from_env() -> Result<Verb, Failure> {

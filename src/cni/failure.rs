@@ -4,8 +4,7 @@ use std::io;
 
 use serde_json::json;
 
-use super::env::Verb;
-use super::version::Version;
+use super::verb::Verb;
 use crate::allocate::Refusal;
 use crate::cluster::{Error, LedgerError};
 use crate::config::ConfigError;
@@ -75,13 +74,12 @@ impl Failure {
         }
     }
 
-    pub fn render(&self, verb: Option<Verb>, version: Version) -> String {
+    pub fn render(&self, verb: Option<Verb>, version: &str) -> String {
         let mut msg = self.to_string();
         if verb == Some(Verb::Del) {
             msg = format!("DEL could not free the addresses: {}", without_excuses(msg));
         }
-        let mut error =
-            json!({ "cniVersion": version.name(), "code": self.code(verb), "msg": msg });
+        let mut error = json!({ "cniVersion": version, "code": self.code(verb), "msg": msg });
         if let Some(cure) = self.refusal().and_then(Refusal::cure) {
             error["details"] = json!(cure);
         }

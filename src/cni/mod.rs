@@ -4,6 +4,7 @@ mod env;
 mod failure;
 mod hand_off;
 mod result;
+mod verb;
 mod version;
 mod whereabouts;
 
@@ -11,6 +12,8 @@ use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 
 use serde_json::json;
+
+pub use version::Version;
 
 use crate::address::Address;
 use crate::allocate::Attachment;
@@ -22,11 +25,11 @@ use crate::host;
 use crate::node::Network;
 use crate::source::{self, Source};
 use crate::store::{AddOutcome, Counter, Log, Store};
-use env::Verb;
+use failure::Failure;
+use verb::Verb;
+
 #[cfg(any(test, fuzzing))]
 pub use env::parse_args;
-use failure::Failure;
-pub use version::Version;
 
 /// Serves one call, and returns the exit status.
 pub fn run() -> u8 {
@@ -36,7 +39,7 @@ pub fn run() -> u8 {
     };
     let (output, status) = match call.serve() {
         Ok(output) => (output, 0),
-        Err(failure) => (failure.render(call.verb, call.version), 1),
+        Err(failure) => (failure.render(call.verb, call.version.name()), 1),
     };
     let written = io::stdout().write_all(output.as_bytes());
     written.map_or(1, |()| status)

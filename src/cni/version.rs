@@ -1,7 +1,7 @@
 use std::fmt;
 
-use super::env::Verb;
 use super::failure::Failure;
+use super::verb::Verb;
 use crate::config::{Config, ConfigError, Field, excerpt};
 
 /// A version of the CNI specification. The names happen to sort in order.

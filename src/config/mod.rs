@@ -5,6 +5,7 @@ mod address_pool;
 mod error;
 mod extras;
 mod field;
+mod invoked_as;
 mod json;
 mod label_selector;
 mod layout;
@@ -24,15 +25,16 @@ pub use address_pool::AddressPool;
 pub use error::ConfigError;
 pub use extras::{Dns, Grant};
 pub use field::{Field, excerpt, parse_cidr};
+pub use invoked_as::InvokedAs;
 pub use json::{Json, MAX_BYTES};
 pub use layout::Layout;
 pub use locator::{DEFAULT_DATA_DIR, HOST_LOCAL_DATA_DIR, IDENTIFIER_RULE, Locator, is_identifier};
-pub use pool::{Edges, Openness, Pool, PoolOptions, Rules, Sizing, checked_block_size};
+pub use pool::{Edges, Openness, Pool, PoolOptions, Pools, Rules, Sizing, checked_block_size};
 pub use ranges::Subnet;
 pub use route::Route;
 pub use saved::worth_saving;
 pub use selection::{PoolSelection, parse_requested};
-pub use source::{CalicoGroup, Pools, Ranges, SharedPools, Source, no_ranges};
+pub use source::{CalicoGroup, Ranges, SharedPools, Source, no_ranges};
 pub use whereabouts::{ReadFile, Whereabouts, parse_sloppy};
 
 use crate::address::Family;
@@ -74,15 +76,6 @@ const KEYS: [&str; 31] = [
     "failStatusWhenFull",
     "logFile",
 ];
-
-/// The name that the plugin was called by, from `ipam.type`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum InvokedAs {
-    Own,
-    HostLocal,
-    CalicoIpam,
-    Whereabouts,
-}
 
 #[derive(Clone)]
 pub struct Config {

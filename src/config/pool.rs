@@ -243,3 +243,5 @@ fn block_size(cidr: IpNet, written: Option<u32>, origin: &str) -> Result<u8> {
     }
     .map_err(|problem| ConfigError::invalid(origin, problem))
 }
+
+pub type Pools = Vec<(IpNet, PoolOptions)>;

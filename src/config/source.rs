@@ -1,17 +1,13 @@
 //! Reads the keys that say where a network's blocks come from.
 
-use ipnet::IpNet;
-
-use super::InvokedAs;
 use super::access::Access;
 use super::error::{ConfigError, Result};
 use super::field::{Field, Leniency};
-use super::pool::PoolOptions;
+use super::invoked_as::InvokedAs;
+use super::pool::{PoolOptions, Pools};
 use super::ranges::{self, Extent, RangeSet, Subnet};
-use super::whereabouts::Whereabouts;
+use super::whereabouts::settings::Whereabouts;
 use crate::address::Family;
-
-pub type Pools = Vec<(IpNet, PoolOptions)>;
 
 /// Where blocks come from, with the settings that only that source has.
 #[derive(Clone)]

@@ -1,23 +1,22 @@
 //! The judge. It says `Gone` only on proof: that it saw nothing is proof only if it saw everything.
 
 use std::cell::OnceCell;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
 use super::kernel::{self, KernelView};
 use super::other_networks::unaccounted_for;
+use super::sandbox::Sandbox;
+use super::seen::{Caller, Evidence};
 use super::survey::Survey;
-use super::{
-    Caller, Evidence, Interrupted, OwnRecord, Sandbox, Sight, Witness, is_still_there, sort_out,
-};
+use super::witness::{Interrupted, OwnRecord, Sight, Witness, is_still_there, sort_out};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
     Attachment, Boots, Cause, Holder, Hosts, Lease, Moment, NetnsId, NetnsRef, SETTLING_TIME, User,
     Vantage, Verdict,
 };
-use crate::host::{HostRoute, Netlink, own_namespace};
+use crate::host::{self, HostRoute, Kernel, own_namespace};
 use crate::store::{LastLook, Store};
 
 /// For all the namespaces that one judge finds ending.
@@ -151,7 +150,7 @@ impl<'a> Judge<'a> {
         if self.host_addresses()?.contains(address) {
             return Ok(Some(Obstacle::OnHost));
         }
-        let behind = |netlink: &Netlink| kernel::behind(netlink, address, interface);
+        let behind = |netlink: &dyn Kernel| kernel::behind(netlink, address, interface);
         let Ok(Some(witness)) = self.evidence.ask(behind)? else {
             return Ok(None);
         };
@@ -242,9 +241,9 @@ impl<'a> Judge<'a> {
     fn unless_ending(&self, lease: &Lease, id: NetnsId) -> Result<Verdict> {
         let mut netns = lease.netns.clone();
         if netns.path.is_some() && netns.inode.is_some() && !is_still_there(&netns) {
-            let deadline = *self.deadline.get_or_init(|| Instant::now() + TIME_TO_END);
-            while Instant::now() < deadline {
-                thread::sleep(Duration::from_millis(2));
+            let deadline = *self.deadline.get_or_init(|| host::instant() + TIME_TO_END);
+            while host::instant() < deadline {
+                host::sleep(Duration::from_millis(2));
                 if self.evidence.ask(|netlink| netlink.is_alive(id.number))? == Ok(false) {
                     return Ok(Verdict::Gone);
                 }
@@ -267,7 +266,7 @@ impl<'a> Judge<'a> {
         let Some(interface) = id.interface else {
             return Ok(false);
         };
-        let link = |netlink: &Netlink| match netlink.link(Some(id.number), interface.index) {
+        let link = |netlink: &dyn Kernel| match netlink.link(Some(id.number), interface.index) {
             Err(_) if !netlink.is_alive(id.number)? => Ok(None),
             link => link,
         };
@@ -356,7 +355,7 @@ impl<'a> Judge<'a> {
         let mut netns = witness.netns.clone();
         if let Some(id) = netns.id.as_mut().filter(|id| id.may_be_reused()) {
             let name = attachment.as_ref().map_or("", |it| &it.ifname);
-            let interface = |netlink: &Netlink| netlink.interface_in(id.number, name);
+            let interface = |netlink: &dyn Kernel| netlink.interface_in(id.number, name);
             id.interface = self.evidence.ask(interface)?.unwrap_or_default();
         }
         Ok(User { netns, attachment })
@@ -396,7 +395,7 @@ impl<'a> Judge<'a> {
             return Ok(vantage.clone());
         }
         let pid_namespace = sort_out(own_namespace("pid"), Cause::NoSurvey)?;
-        let netns = self.evidence.ask(Netlink::host)?;
+        let netns = self.evidence.ask(|netlink| netlink.host())?;
         let vantage = pid_namespace.and_then(|pid_namespace| {
             Ok(Vantage {
                 pid_namespace,

@@ -5,10 +5,11 @@ use std::io;
 
 use ipnet::IpNet;
 
-use super::{Evidence, Interrupted, Witness};
+use super::seen::Evidence;
+use super::witness::{Interrupted, Witness};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{Cause, NetnsId, NetnsRef};
-use crate::host::{HostRoute, Netlink};
+use crate::host::{HostRoute, Kernel};
 
 #[derive(Default)]
 pub struct KernelView {
@@ -23,7 +24,7 @@ pub struct KernelView {
 impl KernelView {
     pub fn take(evidence: &Evidence) -> Result<KernelView, Interrupted> {
         let mut view = KernelView::default();
-        match evidence.ask(Netlink::host_addresses)? {
+        match evidence.ask(|netlink| netlink.host_addresses())? {
             Ok(own) => {
                 view.host_addresses = own.iter().map(|it| Address::from(it.addr())).collect();
                 let connected = own
@@ -46,7 +47,7 @@ impl KernelView {
     }
 }
 
-fn in_namespaces(netlink: &Netlink) -> io::Result<Vec<Witness>> {
+fn in_namespaces(netlink: &dyn Kernel) -> io::Result<Vec<Witness>> {
     let host = netlink.host()?;
     let mut witnesses = Vec::new();
     for number in netlink.netns_ids()? {
@@ -57,7 +58,7 @@ fn in_namespaces(netlink: &Netlink) -> io::Result<Vec<Witness>> {
     Ok(witnesses)
 }
 
-fn routed(netlink: &Netlink) -> io::Result<Vec<Witness>> {
+fn routed(netlink: &dyn Kernel) -> io::Result<Vec<Witness>> {
     let mut witnesses = Vec::new();
     for (address, route) in netlink.host_routes()? {
         if let HostRoute::To(interface) = route {
@@ -69,7 +70,11 @@ fn routed(netlink: &Netlink) -> io::Result<Vec<Witness>> {
 
 /// Whoever has `address`, which the host routes to `interface`. Nobody, if that is the veth of a
 /// netns that has ended: the kernel takes a moment to remove it.
-pub fn behind(netlink: &Netlink, address: Address, interface: u32) -> io::Result<Option<Witness>> {
+pub fn behind(
+    netlink: &dyn Kernel,
+    address: Address,
+    interface: u32,
+) -> io::Result<Option<Witness>> {
     let Some(link) = netlink.link(None, interface)? else {
         return Ok(None);
     };

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::survey::Survey;
-use super::{OwnRecord, Witness, is_still_there};
+use super::witness::{OwnRecord, Witness, is_still_there};
 use crate::allocate::{Lease, NetnsRef};
 
 /// Those of one address's `witnesses` that the `leases` of other networks do not account for.

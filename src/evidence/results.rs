@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::address::Address;
 use crate::allocate::Attachment;
 use crate::config::{MAX_BYTES, is_identifier};
-use crate::host::{if_exists, read_text};
+use crate::host::{self, if_exists, read_text};
 
 const FOLDERS: [&str; 3] = [
     // containerd, CRI-O and cnitool. Under Multus this has only the primary network's addresses,
@@ -91,7 +91,7 @@ fn read(path: &Path, uptime: Duration) -> io::Result<Option<CachedResult>> {
     let mut sandboxes = [file.netns].into_iter().chain(of_interfaces).flatten();
     let sandbox = sandboxes.find(|sandbox| sandbox.is_absolute());
     // After a reboot, that PID is another process's.
-    let is_before_boot = status.modified()?.elapsed().is_ok_and(|age| age > uptime);
+    let is_before_boot = host::age_of(status.modified()?) > uptime;
     if is_before_boot && sandbox.iter().any(|sandbox| sandbox.starts_with("/proc")) {
         return Ok(None);
     }

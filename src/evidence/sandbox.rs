@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::Evidence;
+use super::seen::Evidence;
 use crate::allocate::{NetnsId, NetnsRef};
 use crate::host::{has_left, open_namespace, own_namespace};
 

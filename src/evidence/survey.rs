@@ -23,10 +23,10 @@ use procfs::process::{MountInfo, Process, all_processes};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 
 use super::results::{self, CachedResult};
-use super::{Interrupted, Sight, Witness, sort_out};
+use super::witness::{Interrupted, Sight, Witness, sort_out};
 use crate::address::Address;
 use crate::allocate::{Cause, Moment, NetnsRef};
-use crate::host::{self, Netlink, if_exists, own_namespace};
+use crate::host::{self, Kernel, if_exists, own_namespace};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const READ: OFlags = OFlags::RDONLY
@@ -46,14 +46,26 @@ pub struct Survey {
 }
 
 impl Survey {
+    fn empty(started: Moment) -> Survey {
+        Survey {
+            started,
+            witnesses: Vec::new(),
+            sandboxes: BTreeMap::new(),
+            unmounted: BTreeSet::new(),
+            mount_namespaces: BTreeSet::new(),
+        }
+    }
+
     /// Entering the netns that we are in shows whether we may enter any.
     pub(super) fn is_allowed() -> Sight<()> {
+        stand_in!(|_| Ok(Ok(())));
         let own = File::open("/proc/self/ns/net");
         let entered = own.and_then(|own| Ok(setns(own, CloneFlags::CLONE_NEWNET)?));
         sort_out(entered, Cause::NoSurvey)
     }
 
     pub(super) fn take() -> Sight<Survey> {
+        stand_in!(|machine| Ok(Ok(Survey::empty(machine.now()))));
         let mut outcome = Survey::on_a_thread();
         let is_passing = |error: &io::Error| error.kind() != io::ErrorKind::TimedOut;
         if outcome.as_ref().is_err_and(is_passing) {
@@ -75,7 +87,7 @@ impl Survey {
 struct Surveyor {
     survey: Survey,
     /// Opened before any netns is entered, so that it gives IDs in the host's.
-    netlink: Option<Netlink>,
+    netlink: Option<Box<dyn Kernel>>,
     own_mount_namespace: u64,
     /// Still ours after another mount namespace has been entered.
     proc: File,
@@ -97,14 +109,8 @@ impl Surveyor {
         let started = host::now().map_err(|error| error.source)?;
         let own_netns = own.metadata()?.ino();
         let mut surveyor = Surveyor {
-            survey: Survey {
-                started,
-                witnesses: Vec::new(),
-                sandboxes: BTreeMap::new(),
-                unmounted: BTreeSet::new(),
-                mount_namespaces: BTreeSet::new(),
-            },
-            netlink: Netlink::open().ok(),
+            survey: Survey::empty(started),
+            netlink: host::open_kernel().ok(),
             own_mount_namespace: own_namespace("mnt")?,
             proc: File::open("/proc")?,
             // The host's own addresses are no pod's.

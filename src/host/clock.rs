@@ -14,6 +14,7 @@ const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The time as records keep it, which means something to every process of this boot.
 pub fn now() -> Result<Moment, IoError> {
+    stand_in!(|machine| Ok(machine.now()));
     let mut id = [0; 64];
     let length = File::open(BOOT_ID).and_then(|mut file| file.read(&mut id));
     let id = &id[..length.doing("read", BOOT_ID)?];
@@ -26,6 +27,7 @@ pub fn now() -> Result<Moment, IoError> {
 
 /// The time for one process's deadlines.
 pub fn instant() -> Instant {
+    stand_in!(|machine| machine.instant());
     Instant::now()
 }
 
@@ -35,11 +37,18 @@ pub fn time_until(deadline: Instant) -> Duration {
 }
 
 pub fn sleep(time: Duration) {
+    stand_in!(|machine| machine.sleep(time));
     std::thread::sleep(time);
 }
 
 pub fn wall_clock() -> SystemTime {
+    stand_in!(|machine| machine.wall_clock());
     SystemTime::now()
+}
+
+/// How long ago the wall clock showed `time`; zero if that lies ahead.
+pub fn age_of(time: SystemTime) -> Duration {
+    wall_clock().duration_since(time).unwrap_or_default()
 }
 
 /// The wall clock, as the Kubernetes API writes it.
@@ -54,6 +63,5 @@ pub fn timestamp_in(time: Duration) -> String {
 
 /// `None` if it is no such timestamp; zero if it lies ahead.
 pub fn time_since(timestamp: &str) -> Option<Duration> {
-    let time = humantime::parse_rfc3339(timestamp).ok()?;
-    Some(wall_clock().duration_since(time).unwrap_or_default())
+    humantime::parse_rfc3339(timestamp).ok().map(age_of)
 }

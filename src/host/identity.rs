@@ -24,12 +24,14 @@ pub fn node_name(source: &NodeName) -> Result<String, IoError> {
 
 /// In lower case, as a kubelet takes it.
 pub fn hostname() -> Result<String, IoError> {
+    stand_in!(|machine| Ok(machine.hostname()));
     let hostname = nix::unistd::gethostname().doing("read", "the hostname")?;
     Ok(hostname.to_string_lossy().trim().to_lowercase())
 }
 
 /// What kubelet reports as the Node's `machineID`; empty if the host has none.
 pub fn machine_id() -> String {
+    stand_in!(|machine| machine.machine_id());
     let mut paths = ["/etc/machine-id", "/var/lib/dbus/machine-id"].into_iter();
     let id = paths.find_map(|path| fs::read_to_string(path).ok());
     id.unwrap_or_default().trim().to_owned()

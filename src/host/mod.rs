@@ -1,16 +1,25 @@
 //! What the kernel says: the boot, the time, this host's name, namespaces, addresses and routes.
 
+#[macro_use]
+pub mod stand_in;
+
 mod clock;
 mod files;
 mod identity;
+mod kernel;
 mod netlink;
 mod netns;
 pub mod routes;
 mod storage;
 
-pub use clock::{instant, now, sleep, time_since, time_until, timestamp, timestamp_in, wall_clock};
+pub use clock::{
+    age_of, instant, now, sleep, time_since, time_until, timestamp, timestamp_in, wall_clock,
+};
 pub use files::{Doing, IoError, if_exists, read_text, read_text_if_there, text_of};
 pub use identity::{hostname, machine_id, node_name};
-pub use netlink::{HostRoute, Netlink};
+#[cfg(test)]
+pub use kernel::Link;
+pub use kernel::{HostRoute, Kernel};
+pub use netlink::open_kernel;
 pub use netns::{enter_host_mounts, has_left, open_namespace, own_namespace};
 pub use storage::is_on_network_storage;

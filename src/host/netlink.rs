@@ -1,5 +1,4 @@
-//! Questions to the kernel about addresses, routes, interfaces and network namespaces. They are
-//! answered from its memory, so no process or filesystem on the host can hold one up.
+//! The netlink client.
 
 use std::fs::{self, File};
 use std::io;
@@ -24,6 +23,7 @@ use nix::errno::Errno;
 use nix::sys::socket::{getsockopt, sockopt::GetStruct};
 use nix::{getsockopt_impl, libc};
 
+use super::kernel::{HostRoute, Kernel, Link};
 use crate::address::{Address, Family};
 use crate::allocate::{Interface, NetnsId};
 
@@ -40,127 +40,17 @@ getsockopt_impl!(
     GetStruct<u64>
 );
 
-/// A route for one address alone, with no gateway.
-#[derive(Clone, Copy, PartialEq)]
-pub enum HostRoute {
-    /// The address is the host's own.
-    Local,
-    /// To the interface of this index, as `ptp` and Calico route a pod.
-    To(u32),
-}
-
-pub struct Link {
-    pub interface: Interface,
-    /// The ID of the netns that its other end is in, if that is another. Negative once that
-    /// netns has ended.
-    pub peer_netns: Option<i32>,
-}
-
 /// A socket in the netns that the thread was in when it was opened: "the host".
 pub struct Netlink(Socket);
+
+pub fn open_kernel() -> io::Result<Box<dyn Kernel>> {
+    stand_in!(|machine| Ok(machine.kernel()));
+    Ok(Box::new(Netlink::open()?))
+}
 
 impl Netlink {
     pub fn open() -> io::Result<Netlink> {
         Socket::new(NETLINK_ROUTE).map(Netlink)
-    }
-
-    /// Identifies the host's netns: by its cookie, which is never reused, since Linux 5.14.
-    pub fn host(&self) -> io::Result<u64> {
-        match getsockopt(&self.0, NetnsCookie) {
-            Err(Errno::ENOPROTOOPT) => Ok(fs::metadata("/proc/self/ns/net")?.ino()),
-            cookie => Ok(cookie?),
-        }
-    }
-
-    /// The ID of the netns that `file` is, which is given one if it has none.
-    pub fn identify(&self, file: &File) -> io::Result<NetnsId> {
-        let descriptor = || NsidAttribute::Fd(file.as_raw_fd().cast_unsigned());
-        for _ in 0..3 {
-            let known = self.ask(Request::GetNsId(nsid([descriptor()])), 0, read_nsid)?;
-            if let Some(&number) = known.first().filter(|number| **number >= 0) {
-                return Ok(NetnsId {
-                    number,
-                    host: self.host()?,
-                    interface: None,
-                });
-            }
-            let chosen = NsidAttribute::Id(fastrand::i32(NetnsId::FIRST_CHOSEN..i32::MAX));
-            let request = Request::NewNsId(nsid([descriptor(), chosen]));
-            // Either the number is taken, or the netns has just got another.
-            unless(Errno::EEXIST, self.ask(request, NLM_F_ACK, read_nsid))?;
-        }
-        Err(Errno::EAGAIN.into())
-    }
-
-    /// Whether a live netns has this ID. Needs Linux 5.0.
-    pub fn is_alive(&self, id: i32) -> io::Result<bool> {
-        let request = Request::GetNsId(nsid([NsidAttribute::Id(id)]));
-        Ok(unless(Errno::ENOENT, self.ask(request, 0, read_nsid))?.is_some())
-    }
-
-    pub fn netns_ids(&self) -> io::Result<Vec<i32>> {
-        // A listing goes by position, so an ID that ends between two datagrams hides another.
-        let mut ids = self.list(Request::GetNsId(nsid([])), read_nsid)?;
-        ids.extend(self.list(Request::GetNsId(nsid([])), read_nsid)?);
-        ids.sort_unstable();
-        ids.dedup();
-        Ok(ids)
-    }
-
-    pub fn host_addresses(&self) -> io::Result<Vec<IpNet>> {
-        self.list(Request::GetAddress(AddressMessage::default()), read_address)
-    }
-
-    /// The addresses in the netns of this ID; none if it has ended. Needs Linux 4.20.
-    pub fn addresses_in(&self, id: i32) -> io::Result<Vec<IpNet>> {
-        // Without this the kernel ignores the target, and lists the host's.
-        self.0.set_netlink_get_strict_chk(true)?;
-        let mut request = AddressMessage::default();
-        request.attributes.push(AddressAttribute::TargetNetNsId(id));
-        match self.list(Request::GetAddress(request), read_address) {
-            Err(_) if !self.is_alive(id)? => Ok(Vec::new()),
-            addresses => addresses,
-        }
-    }
-
-    /// The interface of this index, in the netns of this ID or else the host's.
-    pub fn link(&self, netns: Option<i32>, index: u32) -> io::Result<Option<Link>> {
-        let mut request = link_in(netns);
-        request.header.index = index;
-        let links = unless(
-            Errno::ENODEV,
-            self.ask(Request::GetLink(request), 0, read_link),
-        )?;
-        Ok(links.into_iter().flatten().next().map(|(_, link)| link))
-    }
-
-    /// The interface called `name` in the netns of this ID, else its first with a peer or parent.
-    pub fn interface_in(&self, id: i32, name: &str) -> io::Result<Option<Interface>> {
-        let links = self.list(Request::GetLink(link_in(Some(id))), read_link)?;
-        let named = links.iter().find(|(called, _)| called == name.as_bytes());
-        let attached = || links.iter().find(|(_, link)| link.peer_netns.is_some());
-        Ok(named.or_else(attached).map(|(_, link)| link.interface))
-    }
-
-    /// The route that the host would use for `address`, if it is one for that address alone.
-    pub fn host_route(&self, address: Address) -> io::Result<Option<HostRoute>> {
-        let mut request = routes_of(address.family());
-        request.header.destination_prefix_length = address.family().bits();
-        request.header.flags = RouteFlags::FibMatch;
-        (request.attributes).push(RouteAttribute::Destination(address.ip().into()));
-        self.send(Request::GetRoute(request), 0)?;
-        match self.receive(false, read_host_route)? {
-            Ok(routes) => Ok(routes.first().map(|(_, route)| *route)),
-            // The kernel refuses with the error that a packet for the address would get.
-            Err(Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES | Errno::EINVAL) => {
-                Ok(None)
-            }
-            Err(errno) => Err(errno.into()),
-        }
-    }
-
-    pub fn host_routes(&self) -> io::Result<Vec<(Address, HostRoute)>> {
-        self.routes(read_host_route)
     }
 
     /// The routes of both families and every table, as far as `read` wants them.
@@ -232,6 +122,100 @@ impl Netlink {
                 return Ok(Ok(all));
             }
         }
+    }
+}
+
+impl Kernel for Netlink {
+    fn host(&self) -> io::Result<u64> {
+        match getsockopt(&self.0, NetnsCookie) {
+            Err(Errno::ENOPROTOOPT) => Ok(fs::metadata("/proc/self/ns/net")?.ino()),
+            cookie => Ok(cookie?),
+        }
+    }
+
+    fn identify(&self, file: &File) -> io::Result<NetnsId> {
+        let descriptor = || NsidAttribute::Fd(file.as_raw_fd().cast_unsigned());
+        for _ in 0..3 {
+            let known = self.ask(Request::GetNsId(nsid([descriptor()])), 0, read_nsid)?;
+            if let Some(&number) = known.first().filter(|number| **number >= 0) {
+                return Ok(NetnsId {
+                    number,
+                    host: self.host()?,
+                    interface: None,
+                });
+            }
+            let chosen = NsidAttribute::Id(fastrand::i32(NetnsId::FIRST_CHOSEN..i32::MAX));
+            let request = Request::NewNsId(nsid([descriptor(), chosen]));
+            // Either the number is taken, or the netns has just got another.
+            unless(Errno::EEXIST, self.ask(request, NLM_F_ACK, read_nsid))?;
+        }
+        Err(Errno::EAGAIN.into())
+    }
+
+    fn is_alive(&self, id: i32) -> io::Result<bool> {
+        let request = Request::GetNsId(nsid([NsidAttribute::Id(id)]));
+        Ok(unless(Errno::ENOENT, self.ask(request, 0, read_nsid))?.is_some())
+    }
+
+    fn netns_ids(&self) -> io::Result<Vec<i32>> {
+        // A listing goes by position, so an ID that ends between two datagrams hides another.
+        let mut ids = self.list(Request::GetNsId(nsid([])), read_nsid)?;
+        ids.extend(self.list(Request::GetNsId(nsid([])), read_nsid)?);
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    fn host_addresses(&self) -> io::Result<Vec<IpNet>> {
+        self.list(Request::GetAddress(AddressMessage::default()), read_address)
+    }
+
+    fn addresses_in(&self, id: i32) -> io::Result<Vec<IpNet>> {
+        // Without this the kernel ignores the target, and lists the host's.
+        self.0.set_netlink_get_strict_chk(true)?;
+        let mut request = AddressMessage::default();
+        request.attributes.push(AddressAttribute::TargetNetNsId(id));
+        match self.list(Request::GetAddress(request), read_address) {
+            Err(_) if !self.is_alive(id)? => Ok(Vec::new()),
+            addresses => addresses,
+        }
+    }
+
+    fn link(&self, netns: Option<i32>, index: u32) -> io::Result<Option<Link>> {
+        let mut request = link_in(netns);
+        request.header.index = index;
+        let links = unless(
+            Errno::ENODEV,
+            self.ask(Request::GetLink(request), 0, read_link),
+        )?;
+        Ok(links.into_iter().flatten().next().map(|(_, link)| link))
+    }
+
+    fn interface_in(&self, id: i32, name: &str) -> io::Result<Option<Interface>> {
+        let links = self.list(Request::GetLink(link_in(Some(id))), read_link)?;
+        let named = links.iter().find(|(called, _)| called == name.as_bytes());
+        let attached = || links.iter().find(|(_, link)| link.peer_netns.is_some());
+        Ok(named.or_else(attached).map(|(_, link)| link.interface))
+    }
+
+    fn host_route(&self, address: Address) -> io::Result<Option<HostRoute>> {
+        let mut request = routes_of(address.family());
+        request.header.destination_prefix_length = address.family().bits();
+        request.header.flags = RouteFlags::FibMatch;
+        (request.attributes).push(RouteAttribute::Destination(address.ip().into()));
+        self.send(Request::GetRoute(request), 0)?;
+        match self.receive(false, read_host_route)? {
+            Ok(routes) => Ok(routes.first().map(|(_, route)| *route)),
+            // The kernel refuses with the error that a packet for the address would get.
+            Err(Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES | Errno::EINVAL) => {
+                Ok(None)
+            }
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn host_routes(&self) -> io::Result<Vec<(Address, HostRoute)>> {
+        self.routes(read_host_route)
     }
 }
 

@@ -13,6 +13,7 @@ use super::files::if_exists;
 
 /// The namespace at `path`, be it mounted there or reached through `/proc`.
 pub fn open_namespace(path: &Path) -> io::Result<Option<File>> {
+    stand_in!(|_| if_exists(File::open(path)));
     // Asked first, because opening a device or a FIFO can have effects of its own.
     let filesystem = if_exists(statfs(path).map_err(io::Error::from))?;
     if filesystem.is_none_or(|it| it.filesystem_type() != NSFS_MAGIC) {
@@ -30,6 +31,7 @@ pub fn has_left(path: &Path, inode: u64) -> bool {
 
 /// The inode of this process's namespace of a kind, such as "mnt".
 pub fn own_namespace(kind: &str) -> io::Result<u64> {
+    stand_in!(|machine| Ok(machine.own_namespace(kind)));
     Ok(fs::metadata(Path::new("/proc/self/ns").join(kind))?.ino())
 }
 

@@ -8,7 +8,7 @@ pub mod plan;
 pub mod report;
 pub mod validate;
 
-pub use overlap::{Extent, overlaps};
+pub use overlap::overlaps;
 
 /// A count for a person. Those of IPv6 run to 39 digits, which nobody reads.
 pub fn figure(count: u128) -> String {

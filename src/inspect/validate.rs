@@ -5,7 +5,7 @@ use std::path::Path;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::{Extent, overlaps};
+use super::overlap::{Extent, overlaps};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Refusal, demands};
 use crate::config::{Config, ConfigError, Edges, Layout, Pool, Route};

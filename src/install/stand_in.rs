@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::{EXECUTABLE, file, is_copy_of, link};
+use super::files::{EXECUTABLE, file, is_copy_of, link};
 use crate::host::{Doing, IoError, if_exists};
 
 /// Calico's installer renames its file into place, then sets the mode and compares the contents. It

@@ -40,12 +40,8 @@ enum Limit {
 impl Api {
     /// Connects on first use, so that a call that needs no answer pays nothing.
     pub fn new(access: &Access, for_each_request: Duration) -> Api {
-        Api::over(Rc::new(Https::new(access)), for_each_request)
-    }
-
-    pub fn over(transport: Rc<dyn Transport>, for_each_request: Duration) -> Api {
         Api {
-            transport,
+            transport: transport_to(access),
             has_sent_write: Rc::default(),
             limit: Limit::EachRequest(for_each_request),
         }
@@ -274,6 +270,14 @@ impl Api {
             Limit::AllRequests(deadline) => deadline,
         }
     }
+}
+
+fn transport_to(access: &Access) -> Rc<dyn Transport> {
+    #[cfg(test)]
+    if let Some(stand_in) = super::transport::STAND_IN.with_borrow(Clone::clone) {
+        return stand_in;
+    }
+    Rc::new(Https::new(access))
 }
 
 /// False, and at once, if it would take all the time that is left.

@@ -16,7 +16,7 @@ mod node;
 mod pod;
 mod program;
 mod proxy;
-mod transport;
+pub mod transport;
 
 pub use ambient::ambient_access;
 pub use api::{Api, selector_value};

@@ -34,3 +34,9 @@ pub trait Transport {
         on_event: &mut dyn FnMut(Value) -> ControlFlow<()>,
     ) -> Result<Answer<()>>;
 }
+
+#[cfg(test)]
+thread_local! {
+    /// The seam for a simulation: a thread of a test that sets it reaches no other API server.
+    pub static STAND_IN: std::cell::RefCell<Option<std::rc::Rc<dyn Transport>>> = Default::default();
+}

@@ -88,10 +88,7 @@ pub fn open_blocks(
     let mut blocks = Vec::new();
     for need in needs {
         let Some(block) = need.lowest_block() else {
-            match need.containing {
-                Some(address) => tried.asked_for.push(address),
-                None => tried.without_blocks.push(need.pool.range),
-            }
+            tried.rule_out(need);
             return Ok(());
         };
         blocks.push(block);

@@ -9,6 +9,7 @@ use super::error::{Error, Result};
 use super::network::{LastView, Network};
 use crate::allocate::{Attachment, Block, View, spare_blocks};
 use crate::evidence::explain_unjudged;
+use crate::host;
 use crate::recovery::{Records, State};
 use crate::store::{Freed, Mode, Scope, Transaction};
 
@@ -57,7 +58,10 @@ pub fn gc(network: &Network, last_view: LastView, mode: Mode) -> Result<Changes>
         {
             records.hold_unleased(&view)?;
         }
-        let silent = records.tx.hosts().long_silent(records.tx.now().uptime());
+        let silent = records
+            .tx
+            .hosts()
+            .long_silent(records.tx.now().uptime(), host::wall_clock());
         records.tx.end_boots(&silent)?;
         changes.warnings = explain_unjudged(records.reclaim(None)?);
         changes.freed = records.tx.freed().to_vec();

@@ -3,18 +3,39 @@
 use super::error::Result;
 use super::network::Network;
 use crate::allocate::{
-    Attempt, Demand, Refusal, Step, Tried, View, check_families, widest_demands,
+    Attempt, Block, BlockRequest, Demand, Refusal, Step, Tried, View, check_families,
+    widest_demands,
 };
-use crate::recovery::Records;
 use crate::store::{Mode, Scope};
 
-/// Fails if the state cannot be read or, where the configuration asks, `demands` cannot be met.
-pub fn status(network: &Network, view: &View, demands: &[Demand]) -> Result<()> {
+/// Fails if the state cannot be read. With `failStatusWhenFull`, it also fails as an ADD with these
+/// `demands` would for lack of a free address, dead leases counting as free. `may_meet` says whether
+/// the source may have more for a node that has those blocks.
+pub fn status(
+    network: &Network,
+    view: &View,
+    demands: &[Demand],
+    may_meet: impl Fn(&BlockRequest, &[Block]) -> bool,
+) -> Result<()> {
     (network.state).transact(Scope::Everything, Mode::DryRun, |records| {
-        if network.config.fail_status_when_full {
-            check_room(records, view, demands)?;
+        if !network.config.fail_status_when_full {
+            return Ok(());
         }
-        Ok(())
+        let mut tried = Tried::default();
+        loop {
+            let (blocks, now) = (records.tx.blocks(), records.tx.now());
+            match Attempt::new(view, blocks, &[], &tried, now).next_step(demands)? {
+                Step::Lease(_) | Step::Held(_) => return Ok(()),
+                Step::Reclaim => {
+                    records.reclaim(None)?;
+                    tried.reclaimed = true;
+                }
+                Step::Short(needs) => match needs.iter().find(|need| !may_meet(need, blocks)) {
+                    Some(unmet) => tried.rule_out(unmet),
+                    None => return Ok(()),
+                },
+            }
+        }
     })
 }
 
@@ -28,18 +49,4 @@ pub fn possible_demands<'v>(network: &Network, view: &'v View) -> Result<Vec<Dem
         return Err(Refusal::BadChoice(problem.into()).into());
     }
     Ok(demands)
-}
-
-/// Fails as an ADD would for lack of a free address, dead leases counting as free.
-fn check_room(records: &mut Records, view: &View, demands: &[Demand]) -> Result<()> {
-    let mut tried = Tried::default();
-    loop {
-        let tx = &records.tx;
-        let attempt = Attempt::new(view, tx.blocks(), &[], &tried, tx.now());
-        let Step::Reclaim = attempt.next_step(demands)? else {
-            return Ok(());
-        };
-        records.reclaim(None)?;
-        tried.reclaimed = true;
-    }
 }

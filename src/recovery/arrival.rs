@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use xxhash_rust::xxh64::Xxh64;
 
-use super::{Records, Result, why_dead};
+use super::error::Result;
+use super::records::{Records, why_dead};
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
     Attachment, Block, Holder, Lease, Pod, Record, Unrecorded, User, Verdict, View, placeholder,

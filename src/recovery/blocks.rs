@@ -2,7 +2,8 @@
 
 use ipnet::IpNet;
 
-use super::{Error, Records, Result};
+use super::error::{Error, Result};
+use super::records::Records;
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
     BlockId, ClaimState, Lease, Record, Unrecorded, Verdict, View, fitted_block, placeholder,

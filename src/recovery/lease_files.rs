@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Records, Result};
+use super::error::Result;
+use super::records::Records;
 use crate::address::{Address, AddressSet};
 use crate::allocate::{FileAction, Lease, LeaseFile, Verdict, View, file_action};
 use crate::evidence::OwnRecord;

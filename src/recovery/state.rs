@@ -1,6 +1,6 @@
 //! The way in to a network's state: the lock, and the survey that must not be taken under it.
 
-use super::Records;
+use super::records::Records;
 use crate::config::{Config, Locator};
 use crate::evidence::{Caller, Evidence, Interrupted, Judge};
 use crate::host;

@@ -44,7 +44,8 @@ impl<'a> File<'a> {
                     Outcome::Leased(grants) => return Ok(grants),
                     Outcome::Short(needs) => needs,
                 };
-                match empty_block_in_the_way(&needs, records.tx.blocks()) {
+                let unmet = needs.iter().find(|need| need.lowest_block().is_none());
+                match unmet.and_then(|need| empty_block_in_the_way(need, records.tx.blocks())) {
                     Some(block) => records.tx.remove_blocks(&[block])?,
                     None => node::open_blocks(records, &view, &needs, &mut tried)?,
                 }
@@ -55,7 +56,10 @@ impl<'a> File<'a> {
     pub fn status(&self) -> Result<()> {
         let view = self.view();
         let demands = node::possible_demands(self.network, &view)?;
-        Ok(node::status(self.network, &view, &demands)?)
+        let has_room = |need: &BlockRequest, blocks: &[Block]| {
+            need.lowest_block().is_some() || empty_block_in_the_way(need, blocks).is_some()
+        };
+        Ok(node::status(self.network, &view, &demands, has_room)?)
     }
 
     pub fn view(&self) -> View<'_> {
@@ -75,8 +79,7 @@ impl<'a> File<'a> {
 
 /// An empty block in a pool that has no room for a new one. Without its removal, the last block of
 /// a node name that is no longer in use would be lost for good.
-fn empty_block_in_the_way(needs: &[BlockRequest], blocks: &[Block]) -> Option<BlockId> {
-    let unmet = needs.iter().find(|need| need.lowest_block().is_none())?;
+fn empty_block_in_the_way(unmet: &BlockRequest, blocks: &[Block]) -> Option<BlockId> {
     let is_in_the_way = |block: &&Block| {
         unmet.containing.is_none()
             && block.is_empty()

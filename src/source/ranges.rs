@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::description::{Current, Description};
 use crate::address::{AddressSet, Family};
-use crate::allocate::{PoolOrder, Tried, View, widest_demands};
+use crate::allocate::{Block, BlockRequest, PoolOrder, Tried, View, widest_demands};
 use crate::cluster::{BRIEFLY, Cache, Cluster, PATIENTLY, Result};
 use crate::config::{self, Access, ConfigError, Grant, Layout, Subnet, no_ranges};
 use crate::host;
@@ -113,7 +113,8 @@ impl<'a> Ranges<'a> {
         } else {
             node::possible_demands(self.network, &view)?
         };
-        Ok(node::status(self.network, &view, &demands)?)
+        let has_room = |need: &BlockRequest, _: &[Block]| need.lowest_block().is_some();
+        Ok(node::status(self.network, &view, &demands, has_room)?)
     }
 
     /// A network that already runs so is only warned: refusing would stop its node's pods.

@@ -20,7 +20,7 @@ use crate::store::{Log, Mode, Scope};
 pub enum Source<'a> {
     Ranges(Ranges<'a>),
     File(File<'a>),
-    Kubernetes(Kubernetes<'a>),
+    Kubernetes(Box<Kubernetes<'a>>),
     Calico(Calico<'a>),
 }
 
@@ -46,7 +46,7 @@ impl<'a> Source<'a> {
                 address_space,
             } => {
                 let (access, space) = (other.unwrap_or(access), address_space.as_deref());
-                Source::Kubernetes(Kubernetes::new(network, pools, access, space)?)
+                Source::Kubernetes(Kubernetes::new(network, pools, access, space)?.into())
             }
             config::Source::Calico { access, group } => {
                 Source::Calico(Calico::new(network, other.unwrap_or(access), *group))
@@ -94,7 +94,7 @@ impl<'a> Source<'a> {
         match self {
             Source::Ranges(ranges) => ranges.status(),
             Source::File(file) => file.status(),
-            Source::Kubernetes(kubernetes) => cluster::status(kubernetes),
+            Source::Kubernetes(kubernetes) => cluster::status(&**kubernetes),
             Source::Calico(calico) => cluster::status(calico),
         }
     }

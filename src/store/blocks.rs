@@ -1,22 +1,21 @@
 //! Block files: `<network>/nodes/<node>/<address>_<prefix>.block`.
 
-use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use ipnet::IpNet;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
+use percent_encoding::percent_decode;
 
+use super::error::{Result, StoreError};
+use super::files::{escape_name, make_folder, names_in, replace_file, sync_parent};
+use super::folder::Store;
 use super::format::{self, LINE, Line};
-use super::{Result, Store, StoreError, make_folder, replace_file, sync_parent};
 use crate::address::{Address, is_block};
 use crate::allocate::{Block, BlockId, Boots, Header, Record, Vacancy};
 use crate::host::{Doing, if_exists};
-
-const UNSAFE_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// One record and where it is.
 #[derive(Clone, Debug)]
@@ -187,29 +186,10 @@ impl Store {
     }
 }
 
-/// A name that is one path component, and never a hidden one: those are ours.
-pub(super) fn escape_name(name: &str) -> String {
-    let escaped = utf8_percent_encode(name, UNSAFE_IN_NAME).to_string();
-    match escaped.strip_prefix('.') {
-        Some(rest) => format!("%2E{rest}"),
-        None => escaped,
-    }
-}
-
 fn block_cidr(file_name: &str) -> Option<IpNet> {
     let (address, prefix) = file_name.strip_suffix(".block")?.split_once('_')?;
     let cidr = IpNet::new(address.parse().ok()?, prefix.parse().ok()?).ok()?;
     is_block(cidr).then_some(cidr)
-}
-
-/// A missing folder is an empty one.
-pub(super) fn names_in(folder: &Path) -> Result<Vec<OsString>> {
-    let entries = if_exists(fs::read_dir(folder)).doing("list", folder)?;
-    let names = entries
-        .into_iter()
-        .flatten()
-        .map(|entry| Ok(entry?.file_name()));
-    Ok(names.collect::<io::Result<_>>().doing("list", folder)?)
 }
 
 /// Reads until the buffer is full or the file ends.

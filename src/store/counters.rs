@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use nix::fcntl::OFlag;
 
-use super::{Store, lock, private_file, sealed};
+use super::files::private_file;
+use super::folder::Store;
+use super::{lock, sealed};
 
 const FILE: &str = ".counters";
 const LAYOUT: u64 = 1;

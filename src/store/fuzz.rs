@@ -4,8 +4,9 @@
 pub use super::format::{decode_record, encode_record};
 pub use super::roster::{decode as decode_roster, encode as encode_roster};
 
+use super::error::Result;
 use super::scan::Scan;
-use super::{Result, Scope, Store};
+use super::{Scope, Store};
 use crate::allocate::Boot;
 
 pub fn scan(store: &Store, boot: Boot, scope: Scope) -> Result<Scan> {

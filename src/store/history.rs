@@ -11,10 +11,12 @@ use std::time::SystemTime;
 use nix::fcntl::OFlag;
 use serde::{Deserialize, Serialize};
 
-use super::{Result, Store, is_still_at, private_file};
+use super::error::Result;
+use super::files::{is_still_at, private_file};
+use super::folder::Store;
 use crate::address::Address;
 use crate::allocate::{Lease, Moment};
-use crate::host::{Doing, if_exists};
+use crate::host::{self, Doing, if_exists};
 
 /// The older and the newer.
 const FILES: [&str; 2] = [".history.1", ".history"];
@@ -41,7 +43,7 @@ pub struct LeaseEvent {
 
 impl LeaseEvent {
     pub fn new(address: Address, lease: &Lease, ended: Option<&str>, now: Moment) -> LeaseEvent {
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let time = host::age_of(SystemTime::UNIX_EPOCH);
         let age = lease.since.age(now).filter(|_| ended.is_some());
         let holder = lease.attachment();
         LeaseEvent {

@@ -10,12 +10,13 @@ use std::time::{Duration, UNIX_EPOCH};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
-use super::blocks::names_in;
-use super::{LOCK_TIMEOUT, Lock, Result, Store, private_file};
+use super::error::Result;
+use super::files::{names_in, private_file};
+use super::lock::{LOCK_TIMEOUT, Lock};
 use crate::address::Address;
 use crate::allocate::{Attachment, LeaseFile};
 use crate::config::is_identifier;
-use crate::host::{Doing, if_exists};
+use crate::host::{self, Doing, if_exists};
 
 const LAST_RESERVED: &str = "last_reserved_ip";
 /// Marks a folder as having none of host-local's files. Any value that a clock seldom gives would do.
@@ -25,13 +26,6 @@ pub struct HostLocalFolder {
     path: PathBuf,
     /// With a `dataDir`, it is our own folder too.
     is_shared: bool,
-}
-
-impl Store {
-    /// host-local's lease files, whether or not we have adopted them.
-    pub fn lease_files(&self) -> Result<BTreeMap<Address, LeaseFile>> {
-        self.host_local.leases()
-    }
 }
 
 impl HostLocalFolder {
@@ -80,7 +74,7 @@ impl HostLocalFolder {
         Ok(found)
     }
 
-    fn leases(&self) -> Result<BTreeMap<Address, LeaseFile>> {
+    pub(super) fn leases(&self) -> Result<BTreeMap<Address, LeaseFile>> {
         let mut leases = BTreeMap::new();
         // Opened once, so that the kernel need not walk to it again for each file.
         let Some(folder) = if_exists(File::open(&self.path)).doing("open", &self.path)? else {
@@ -107,7 +101,7 @@ impl HostLocalFolder {
     /// Leaves `mark` in the nanoseconds of the folder's modification time, where it stays until
     /// anyone makes or removes a file. A folder that cannot keep it is merely read each time.
     pub fn stamp(&self, mark: u64) {
-        let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let seconds = host::age_of(UNIX_EPOCH).as_secs();
         let time = UNIX_EPOCH + Duration::new(seconds, nanoseconds(mark));
         let _ = File::open(&self.path).and_then(|folder| folder.set_modified(time));
     }
@@ -170,7 +164,7 @@ fn read_lease(mut file: File) -> io::Result<LeaseFile> {
     let length = file.read(&mut buffer)?;
     Ok(LeaseFile {
         holder: holder(&buffer[..length]),
-        age: file.metadata()?.modified()?.elapsed().unwrap_or_default(),
+        age: host::age_of(file.metadata()?.modified()?),
     })
 }
 

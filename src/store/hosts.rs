@@ -3,7 +3,9 @@
 use std::fs;
 use std::time::SystemTime;
 
-use super::{Result, Store, replace_file};
+use super::error::Result;
+use super::files::replace_file;
+use super::folder::Store;
 use crate::allocate::{Host, Hosts, Moment};
 use crate::host::{self, Doing, if_exists};
 

@@ -13,7 +13,9 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
-use super::{Result, Store, sealed};
+use super::error::Result;
+use super::folder::Store;
+use super::sealed;
 use crate::address::{AddressSet, is_block};
 use crate::allocate::{Block, BlockId, Boot, Header, Vacancy};
 use crate::host::{Doing, if_exists};

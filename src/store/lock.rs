@@ -2,13 +2,14 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, thread};
 
 use fs2::FileExt;
 
-use super::{Result, StoreError, make_folder, private_file};
-use crate::host::{Doing, if_exists};
+use super::error::{Result, StoreError};
+use super::files::{make_folder, private_file};
+use crate::host::{self, Doing, if_exists};
 
 pub const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -22,9 +23,9 @@ pub struct Lock {
 impl Lock {
     /// Creates the file and its folder if need be.
     pub fn take(path: &Path, patience: Duration) -> Result<Lock> {
-        let start = Instant::now();
+        let deadline = host::instant() + patience;
         loop {
-            let left = patience.saturating_sub(start.elapsed());
+            let left = host::time_until(deadline);
             let file = open(path)?;
             let contended = !try_lock(&file).doing("lock", path)?;
             let file = if contended {

@@ -7,8 +7,12 @@ use std::time::SystemTime;
 use nix::fcntl::OFlag;
 use serde_json::{Value, json};
 
-use super::{Counter, LeaseEvent, Store, private_file};
+use super::counters::Counter;
+use super::files::private_file;
+use super::folder::Store;
+use super::history::LeaseEvent;
 use crate::config::Locator;
+use crate::host;
 
 /// What a call has to tell: history, counts, lines for `logFile` and warnings. All are written
 /// when it is dropped, so that no lock is held while a slow reader is waited for.
@@ -38,7 +42,7 @@ impl Log {
         if self.locator.log_file.is_some() {
             let mut line = facts();
             let time =
-                humantime::format_rfc3339_millis(SystemTime::now().max(SystemTime::UNIX_EPOCH));
+                humantime::format_rfc3339_millis(host::wall_clock().max(SystemTime::UNIX_EPOCH));
             line["time"] = json!(time.to_string());
             line["network"] = json!(self.locator.name);
             line["event"] = json!(event);

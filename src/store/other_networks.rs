@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Store;
-use super::blocks::names_in;
+use super::files::names_in;
+use super::folder::Store;
 use crate::address::Address;
 use crate::allocate::{Lease, Moment};
 use crate::config::{DEFAULT_DATA_DIR, HOST_LOCAL_DATA_DIR, Locator};

@@ -3,7 +3,9 @@
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::{Result, Store, replace_file};
+use super::error::Result;
+use super::files::replace_file;
+use super::folder::Store;
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Boot, Roster};
 use crate::host::{Doing, if_exists};

@@ -6,7 +6,8 @@ use std::{fs, io};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, sealed};
+use super::folder::Store;
+use super::sealed;
 use crate::allocate::Moment;
 
 const FILE: &str = ".routes";

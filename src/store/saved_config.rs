@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use super::{Result, Store, is_still_at, private_file};
+use super::error::Result;
+use super::files::{is_still_at, private_file};
+use super::folder::Store;
 use crate::config::is_identifier;
 use crate::host::{Doing, if_exists};
 

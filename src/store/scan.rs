@@ -2,9 +2,10 @@
 //! caller's own records. Other holders' records are passed over undecoded.
 
 use super::blocks::Entry;
+use super::error::{Result, StoreError};
+use super::folder::Store;
 use super::format::{self, Glance, Sieve};
 use super::index::{Full, Holders, Index, is_edge};
-use super::{Result, Store, StoreError};
 use crate::allocate::{Attachment, Block, BlockId, Boots, Record, Vacancy};
 
 /// How much of the state a call reads before it starts.

@@ -9,7 +9,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh64::xxh64;
 
-use super::private_file;
+use super::files::private_file;
 
 /// `layout` is changed with `T`, so that one release passes over another's cache.
 pub fn open<'a, T: Deserialize<'a>>(file: &'a [u8], layout: u64) -> Option<T> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::cli::Result;
+use crate::cli::status::Result;
 use crate::config::{Field, Json};
 use crate::kube::NetworkAttachment;
 

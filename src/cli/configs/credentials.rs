@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Configs, Gathered, Loaded};
-use crate::cli::Result;
+use super::flags::Configs;
+use super::loaded::{Gathered, Loaded};
+use crate::cli::status::Result;
 use crate::config::Access;
 use crate::kube::ambient_access;
 
@@ -85,5 +86,14 @@ impl Credentials {
             node: Some(own.with(self)),
             cluster: self.given().filter(|_| !configs.are_named()),
         })
+    }
+}
+
+impl Gathered<Loaded> {
+    pub fn with(mut self, credentials: &Credentials) -> Gathered<Loaded> {
+        for loaded in &mut self.items {
+            loaded.access = credentials.given();
+        }
+        self
     }
 }

@@ -5,9 +5,11 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{Configs, Loaded, attachments, in_attachment};
-use crate::cli::Result;
+use super::attachments;
+use super::flags::Configs;
+use super::loaded::{Loaded, in_attachment};
 use crate::cli::output::warn;
+use crate::cli::status::Result;
 use crate::cni::Version;
 use crate::config::{ConfigError, Field, Json, Locator, MAX_BYTES};
 use crate::host::{self, Doing};

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::Loaded;
 use super::files::contents;
-use crate::cli::Result;
+use super::loaded::Loaded;
+use crate::cli::status::Result;
 use crate::config::{Field, Json, Locator};
 use crate::store::Store;
 

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Args;
+use super::args::Args;
 use super::node::{bar, percent};
 use crate::cli::output::{BAD, PLAIN, Page, TITLE, WORRYING, or_dash};
 use crate::inspect::cluster::{Census, Filter, NetworkUsage, PodView, PoolView};

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::node::{age, short_id};
 use crate::address::Address;
-use crate::cli::Result;
 use crate::cli::output::{PLAIN, Page, TITLE, or_dash};
+use crate::cli::status::Result;
 use crate::inspect::history::History;
 use crate::inspect::report::{BlockUsage, LeaseState, Report, Standing};
 use crate::store::Store;

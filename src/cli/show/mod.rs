@@ -1,67 +1,19 @@
+mod args;
 mod cluster;
 mod lookup;
 mod node;
 
+pub use args::Args;
 pub use node::on_request;
 
-use super::configs::{Configs, Credentials, Gathered, Subject};
-use super::output::{Output, warn};
-use super::{Result, Status};
-use crate::address::Address;
+use super::configs::{Gathered, Subject};
+use super::output::warn;
+use super::status::{Result, Status};
 use crate::inspect::cluster::{Census, Filter};
 use crate::inspect::report::Depth;
 use crate::store::Store;
 use cluster::ClusterUsage;
 use lookup::Lookup;
-
-/// Show how full each pool is, and who holds what
-///
-/// Takes no lock and changes nothing. Leases are this host's; with a cluster's ledger, blocks are
-/// those of every node. JSON always has the pools, blocks and leases.
-///
-/// On a machine with no network, or with --kubeconfig, it shows the whole cluster from its API.
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  block-ipam show
-  block-ipam show --blocks --leases
-  block-ipam show --ip 10.233.64.17 --history
-  block-ipam show --node worker-3 --context production
-  block-ipam show --output json | jq '.networks[].pools'")]
-pub struct Args {
-    /// List the blocks
-    #[arg(long)]
-    blocks: bool,
-
-    /// List the leases, or the cluster's pods
-    #[arg(long)]
-    leases: bool,
-
-    /// Say what is known of one address; exit with 1 if no network has it
-    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
-    ip: Option<Address>,
-
-    /// Also list who has held that address on this node, and when
-    #[arg(long, requires = "ip")]
-    history: bool,
-
-    /// Show one node's blocks and pods, from the cluster's API
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["ip", "config", "data_dir"])]
-    node: Option<String>,
-
-    #[command(flatten)]
-    configs: Configs,
-
-    #[command(flatten)]
-    credentials: Credentials,
-
-    #[command(flatten)]
-    output: Output,
-}
-
-/// Takes an address as `ip address` and CNI results print it, too.
-fn parse_address(word: &str) -> std::result::Result<Address, &'static str> {
-    crate::config::parse_requested(word.trim()).ok_or("not an IPv4 or IPv6 address")
-}
 
 pub fn run(args: Args) -> Result<Status> {
     let subject = match args.node {

@@ -1,6 +1,6 @@
 //! A network as its node has it.
 
-use super::Args;
+use super::args::Args;
 use crate::cli::output::{BAD, PLAIN, Page, TITLE, WORRYING, or_dash};
 use crate::config::Openness;
 use crate::inspect::figure;

@@ -2,17 +2,19 @@
 
 mod flat_file;
 mod ranges;
+pub(super) mod settings;
 
 use xxhash_rust::xxh64::xxh64;
 
 pub use flat_file::{FlatFile, ReadFile};
 pub use ranges::{exclusions, parse_sloppy};
+pub use settings::Whereabouts;
 
 use super::access::Access;
 use super::error::Result;
-use super::extras::{Dns, Grant};
+use super::extras::Dns;
 use super::field::Field;
-use super::source::{Implied, Pools, Reader, SharedPools, Source, read_address_space};
+use super::source::{Implied, Reader, SharedPools, Source, read_address_space};
 use crate::address::Family;
 
 const KUBELETS_KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
@@ -44,19 +46,6 @@ pub const UNUSED_KEYS: [&str; 6] = [
     "leader_retry_period",
     "sleep_for_race",
 ];
-
-#[derive(Clone)]
-pub struct Whereabouts {
-    /// An attachment gets an address from each.
-    pub ranges: Pools,
-    /// With which the names of its `IPPool`s start; empty if there is none.
-    pub network_name: String,
-    /// Whether it has an `IPPool` for each node.
-    pub is_sliced: bool,
-    /// Given to every attachment.
-    pub addresses: Vec<Grant>,
-    pub dns: Dns,
-}
 
 impl Reader<'_, '_> {
     pub(super) fn whereabouts(&mut self) -> Result<(Source, Implied)> {

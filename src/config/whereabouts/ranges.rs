@@ -7,9 +7,8 @@ use crate::config::error::Result;
 use crate::config::extras::Grant;
 use crate::config::field::{Field, Leniency, excerpt};
 use crate::config::layout::Layout;
-use crate::config::pool::PoolOptions;
+use crate::config::pool::{PoolOptions, Pools};
 use crate::config::ranges::bound;
-use crate::config::source::Pools;
 
 const RANGE_KEYS: [&str; 4] = ["range", "range_start", "range_end", "exclude"];
 

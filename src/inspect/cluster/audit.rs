@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::Census;
+use super::census::Census;
 use super::networks::{Claim, Network};
 use super::pods::PodAddress;
+use super::reader::{Progress, Reader};
 use crate::address::Span;
 use crate::inspect::report::Kind;
+use crate::kube::{Api, Result};
 use crate::source::ClusterLedger;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -51,6 +53,18 @@ enum Scope<'a> {
 }
 
 impl Census {
+    /// What is wrong. Claims and pods are read at different times, so a finding counts only if it
+    /// holds both for the claims from before the pods were read and for those from after.
+    pub fn audit(&mut self, api: &Api, progress: Progress) -> Result<Vec<ClusterFinding>> {
+        let before = self.findings();
+        if before.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.networks = Reader::new(api, progress).networks()?;
+        self.place_pods();
+        Ok(self.findings().intersection(&before).cloned().collect())
+    }
+
     pub(super) fn findings(&self) -> BTreeSet<ClusterFinding> {
         let mut found = Findings::default();
         for same_address in self.pods.chunk_by(|one, next| one.address == next.address) {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
-use super::{Reader, Result};
+use super::reader::Reader;
 use crate::address::{AddressSet, Span};
 use crate::config::{Layout, Rules};
-use crate::kube::Node;
+use crate::kube::{Node, Result};
 use crate::source::ClusterLedger;
 use crate::source::calico::{BlockSummary, IpamBlocks};
 use crate::source::kubernetes::{BlockClaim, PoolNote, PoolResource, pools_of};
@@ -216,4 +216,13 @@ fn of_calico(pools: Vec<IpNet>, blocks: Vec<BlockSummary>, machines: &Machines) 
         });
     }
     network
+}
+
+impl Network {
+    pub(super) fn extent(&self) -> AddressSet {
+        let pools = self.pools.iter().map(|it| it.range);
+        pools
+            .chain(self.claims.iter().map(|it| it.cidr.into()))
+            .collect()
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::Census;
+use super::census::Census;
 use super::networks::{Claim, Network};
 use super::pods::PodAddress;
 use crate::address::{Address, Family, Span};

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use strum::{Display, VariantArray};
 
-use super::Facts;
+use super::facts::Facts;
 use super::usage::{BlockState, BlockUsage, LeaseState, LeaseView};
 use crate::address::{AddressSet, Span};
 use crate::allocate::blocks_in;

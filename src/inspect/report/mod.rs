@@ -2,6 +2,7 @@
 //! looking holds no pod up; in return a report is not of a single instant.
 
 mod audit;
+mod facts;
 mod observed;
 mod shared;
 mod snapshot;
@@ -14,20 +15,20 @@ use ipnet::IpNet;
 use serde::Serialize;
 
 pub use audit::{Finding, Kind};
-pub use shared::SharedUsage;
-pub use usage::{BlockState, BlockUsage, LeaseState, LeaseView, PoolUsage};
+pub use observed::Depth;
+pub use usage::{BlockState, BlockUsage, LeaseState, LeaseView, PoolUsage, SharedUsage};
 
-use super::Extent;
+use super::overlap::Extent;
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::View;
-use crate::cluster::{Error, LedgerError, Listed};
+use crate::cluster::{Error, LedgerError};
 use crate::config::{ConfigError, Layout};
 use crate::host;
 use crate::node::{self, Network};
-use crate::source::{Description, Shares, Source};
+use crate::source::{Shares, Source};
 use crate::store::Counts;
+use facts::{Facts, OwnShares};
 use observed::Observed;
-use shared::OwnShares;
 use snapshot::Snapshot;
 
 /// For the node's own claims.
@@ -49,17 +50,6 @@ pub enum Standing {
     Excluded,
     Elsewhere,
     Unconfigured,
-}
-
-/// How far a report looks.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Depth {
-    /// At a cost to the API that does not grow with the cluster.
-    Node,
-    /// With every node's claims, if the API answers.
-    Cluster,
-    /// The same, and with a survey of the host even if no lease needs one.
-    Audit,
 }
 
 #[derive(Serialize)]
@@ -99,23 +89,6 @@ pub struct Report {
     layout: Rc<Layout>,
     #[serde(skip)]
     elsewhere: AddressSet,
-}
-
-/// All that a report is worked out from.
-struct Facts<'a> {
-    network: &'a Network<'a>,
-    description: Description<'a>,
-    snapshot: Snapshot,
-    observed: Observed,
-    /// `None` if neither the API nor the cache could say.
-    view: Option<View<'a>>,
-    layout: Rc<Layout>,
-    /// Present if blocks are shared, and the ledger answered.
-    own_shares: Option<OwnShares>,
-    /// Every node's claims, if the cluster listed them.
-    claims: Option<Vec<Listed>>,
-    /// Why the ledger would not list them, if it is something to mend rather than to wait out.
-    refusal: Option<LedgerError>,
 }
 
 impl Report {

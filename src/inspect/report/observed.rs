@@ -1,6 +1,5 @@
 //! What the judge says of a network's leases, and of the addresses that have none.
 
-use super::Depth;
 use super::snapshot::{Held, Origin, Snapshot};
 use crate::address::AddressSet;
 use crate::allocate::{Cause, Verdict};
@@ -83,4 +82,15 @@ impl Observed {
             blind_spots,
         })
     }
+}
+
+/// How far a report looks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// At a cost to the API that does not grow with the cluster.
+    Node,
+    /// With every node's claims, if the API answers.
+    Cluster,
+    /// The same, and with a survey of the host even if no lease needs one.
+    Audit,
 }

@@ -1,37 +1,11 @@
 //! What a report says of blocks in which others allocate too.
 
 use ipnet::IpNet;
-use serde::Serialize;
 
-use super::{Facts, LeaseView};
+use super::facts::Facts;
+use super::usage::{LeaseView, SharedUsage};
 use crate::address::{AddressSet, Span};
-use crate::allocate::Share;
 use crate::config::Pool;
-
-/// One pool's figures, under a ledger of shared blocks.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct SharedUsage {
-    /// Addresses that this node has marked.
-    pub marked: u128,
-    /// Of `marked`, those that no lease holds, and that no other node can have.
-    pub idle_marked: u128,
-    /// This node's leases in blocks that are not routed to it.
-    pub borrowed: u128,
-    /// Addresses that no node has marked or allocated. Known only from every node's claims.
-    pub unallocated: Option<u128>,
-    /// Whether a node may have addresses in other nodes' blocks.
-    pub borrowing: bool,
-}
-
-/// The ledger's answer about this node.
-#[derive(Default)]
-pub struct OwnShares {
-    pub blocks: Vec<(IpNet, Share)>,
-    pub lends: bool,
-    /// Allocated to this node, for leases that have ended.
-    pub owed: AddressSet,
-}
 
 impl Facts<'_> {
     /// `None` with another ledger, or if it gave no answer.

@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use serde::Serialize;
 use strum::{Display, VariantArray};
 
-use super::Facts;
-use super::shared::SharedUsage;
+use super::facts::Facts;
 use super::snapshot::{Held, Origin};
 use crate::address::{Address, AddressSet, Span};
 use crate::allocate::{Block, Holder, Ownership};
@@ -301,4 +300,20 @@ impl Facts<'_> {
         };
         self.snapshot.holdings.iter().map(view).collect()
     }
+}
+
+/// One pool's figures, under a ledger of shared blocks.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SharedUsage {
+    /// Addresses that this node has marked.
+    pub marked: u128,
+    /// Of `marked`, those that no lease holds, and that no other node can have.
+    pub idle_marked: u128,
+    /// This node's leases in blocks that are not routed to it.
+    pub borrowed: u128,
+    /// Addresses that no node has marked or allocated. Known only from every node's claims.
+    pub unallocated: Option<u128>,
+    /// Whether a node may have addresses in other nodes' blocks.
+    pub borrowing: bool,
 }

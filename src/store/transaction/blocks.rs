@@ -2,10 +2,12 @@
 
 use serde_json::json;
 
-use super::Transaction;
+use super::begin::Transaction;
 use crate::address::AddressSet;
 use crate::allocate::{BlockId, Header, Record, Roster};
-use crate::store::{Contents, Entry, Result, sync_parent};
+use crate::store::blocks::{Contents, Entry};
+use crate::store::error::Result;
+use crate::store::files::sync_parent;
 
 impl Transaction<'_> {
     /// Writes a block whole, as a new one or in place of the old. `event` is its word in the log.

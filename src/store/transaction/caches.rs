@@ -4,11 +4,14 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-use super::Transaction;
+use super::begin::Transaction;
 use crate::address::AddressSet;
 use crate::allocate::{Boot, Vantage};
 use crate::host::{Doing, if_exists};
-use crate::store::{Result, Store, replace_file, sealed};
+use crate::store::error::Result;
+use crate::store::files::replace_file;
+use crate::store::folder::Store;
+use crate::store::sealed;
 
 const LAST_LOOK: &str = ".last-look";
 const LAYOUT: u64 = 2;

@@ -1,8 +1,8 @@
 //! The other boots that have used the folder.
 
-use super::Transaction;
+use super::begin::Transaction;
 use crate::allocate::{Boot, Boots, Hosts, Lease};
-use crate::store::Result;
+use crate::store::error::Result;
 
 impl Transaction<'_> {
     pub fn hosts(&self) -> &Hosts {

@@ -8,10 +8,11 @@ use std::hash::Hash;
 
 use xxhash_rust::xxh64::Xxh64;
 
-use super::{Access, LeaseFiles, Transaction};
+use super::begin::{Access, LeaseFiles, Transaction};
 use crate::address::Address;
 use crate::allocate::{Attachment, LeaseFile};
-use crate::store::{Result, Scope};
+use crate::store::error::Result;
+use crate::store::scan::Scope;
 
 impl Transaction<'_> {
     /// Whether host-local has state for this network.

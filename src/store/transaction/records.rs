@@ -3,23 +3,15 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
-use serde::Serialize;
 use serde_json::json;
 
-use super::{Access, Transaction};
+use super::begin::{Access, Freed, Transaction};
 use crate::address::Address;
-use crate::allocate::{Attachment, BlockId, Lease, Record, Vacancy};
-use crate::store::{Contents, Counter, Entry, LeaseEvent, Result};
-
-/// A lease that was ended.
-#[derive(Clone, Debug, Serialize)]
-pub struct Freed {
-    pub address: Address,
-    pub holder: String,
-    pub reason: &'static str,
-    #[serde(skip)]
-    pub attachment: Option<Attachment>,
-}
+use crate::allocate::{BlockId, Lease, Record, Vacancy};
+use crate::store::blocks::{Contents, Entry};
+use crate::store::counters::Counter;
+use crate::store::error::Result;
+use crate::store::history::LeaseEvent;
 
 impl Transaction<'_> {
     /// A whole block, fully decoded. Any line that cannot be read marks it as damaged.

@@ -10,7 +10,7 @@ use super::attribute::{Attribute, Owner};
 use super::records::{cidr_of, draft, is_draft, items, name_of, set, text};
 use crate::address::{Address, AddressSet, Span, is_block};
 use crate::allocate::{Claim, ClaimRef};
-use crate::host::{time_since, timestamp};
+use crate::host::{self, time_since, timestamp};
 
 /// Another node may take an empty block once it is this old, as in Calico.
 const SETTLED_AFTER: Duration = Duration::from_secs(60);
@@ -39,7 +39,7 @@ pub struct Recount {
 impl IpamBlock {
     /// `cidr` must be a block. A new one's sequence number starts at the time, as in Calico.
     pub fn draft(cidr: IpNet) -> IpamBlock {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let since_epoch = host::age_of(SystemTime::UNIX_EPOCH);
         let spec = json!({
             "cidr": cidr,
             "sequenceNumber": since_epoch.as_nanos() as u64,
@@ -138,11 +138,13 @@ impl IpamBlock {
 
     /// Whether it keeps freed addresses back.
     pub fn is_cooling(&self) -> bool {
-        self.holders().any(|(_, it)| it.cooled_for().is_some())
+        self.holders()
+            .any(|(_, attribute)| attribute.cooled_for().is_some())
     }
 
     pub fn free(&self, cool_down: Duration) -> AddressSet {
-        let is_taken = |it: &Attribute| it.cooled_for().is_none_or(|time| time < cool_down);
+        let is_taken =
+            |attribute: &Attribute| attribute.cooled_for().is_none_or(|time| time < cool_down);
         AddressSet::of(self.cidr).minus(&self.select(is_taken))
     }
 
@@ -154,20 +156,23 @@ impl IpamBlock {
     }
 
     pub fn marked(&self, owner: &Owner) -> AddressSet {
-        self.select(|it| it.is_mark() && it.belongs_to(owner))
+        self.select(|attribute| attribute.is_mark() && attribute.belongs_to(owner))
     }
 
     pub fn allocated(&self, owner: &Owner) -> AddressSet {
-        self.select(|it| !it.is_mark() && it.belongs_to(owner))
+        self.select(|attribute| !attribute.is_mark() && attribute.belongs_to(owner))
     }
 
     pub fn pin(&self, owner: &Owner) -> Option<Address> {
-        self.select(|it| it.is_pin() && it.belongs_to(owner))
+        self.select(|attribute| attribute.is_pin() && attribute.belongs_to(owner))
             .first()
     }
 
     pub fn owners(&self) -> Vec<Owner> {
-        let mut owners = Vec::from_iter(self.holders().filter_map(|(_, it)| it.owner()));
+        let mut owners = Vec::from_iter(
+            self.holders()
+                .filter_map(|(_, attribute)| attribute.owner()),
+        );
         owners.sort();
         owners.dedup();
         owners
@@ -176,7 +181,7 @@ impl IpamBlock {
     /// The owner's marks and allocations.
     pub fn records_of(&self, owner: &Owner) -> Vec<(Address, &Attribute)> {
         self.holders()
-            .filter(|(_, it)| it.belongs_to(owner))
+            .filter(|(_, attribute)| attribute.belongs_to(owner))
             .collect()
     }
 
@@ -200,11 +205,17 @@ impl IpamBlock {
 
     pub fn node_gone_for(&self, owner: &Owner) -> Option<Duration> {
         let records = self.records_of(owner).into_iter();
-        records.map(|(_, it)| it.node_gone_for()).min()?
+        records
+            .map(|(_, attribute)| attribute.node_gone_for())
+            .min()?
     }
 
     pub fn note_node_gone(&mut self, owner: &Owner, gone: bool) {
-        for record in self.attributes.iter_mut().filter(|it| it.belongs_to(owner)) {
+        for record in self
+            .attributes
+            .iter_mut()
+            .filter(|record| record.belongs_to(owner))
+        {
             self.is_edited |= gone || record.node_gone_for().is_some();
             record.note_node_gone(gone);
         }
@@ -214,10 +225,15 @@ impl IpamBlock {
     /// it can, since `calicoctl ipam check` reports a pin that no pod holds.
     pub fn set_marks(&mut self, owner: &Owner, marks: &AddressSet, busy: &AddressSet) {
         let (present, busy) = (self.pin(owner), marks.intersect(busy));
-        let pin_in = |set: &AddressSet| present.filter(|it| set.contains(*it)).or(set.first());
+        let pin_in = |set: &AddressSet| {
+            present
+                .filter(|address| set.contains(*address))
+                .or(set.first())
+        };
         let version = self.sequence();
         let [ordinary, pinned] = [false, true].map(|is_pin| {
-            let own = (self.holders()).filter(|(_, it)| it.is_mark() && it.belongs_to(owner));
+            let own = (self.holders())
+                .filter(|(_, attribute)| attribute.is_mark() && attribute.belongs_to(owner));
             let nearest = own.min_by_key(|(_, mark)| mark.is_pin() != is_pin);
             let mark = nearest.map_or_else(|| Attribute::mark(owner), |(_, mark)| mark.clone());
             mark.renewed(owner, version, is_pin)
@@ -248,12 +264,14 @@ impl IpamBlock {
             let used = <[_]>::iter(slots)
                 .flatten()
                 .map(|at: &usize| &self.attributes[*at]);
-            let counted = used.filter(|it| !it.is_mark() && !it.handle().is_empty());
-            counted.map(|it| it.handle().to_owned())
+            let counted =
+                used.filter(|attribute| !attribute.is_mark() && !attribute.handle().is_empty());
+            counted.map(|attribute| attribute.handle().to_owned())
         };
         let mut counts = BTreeMap::<String, Recount>::new();
-        handles(&self.slots_as_read).for_each(|it| counts.entry(it).or_default().before += 1);
-        handles(&self.slots).for_each(|it| counts.entry(it).or_default().after += 1);
+        handles(&self.slots_as_read)
+            .for_each(|handle| counts.entry(handle).or_default().before += 1);
+        handles(&self.slots).for_each(|handle| counts.entry(handle).or_default().after += 1);
         counts.retain(|_, count| count.before != count.after);
         counts
     }

@@ -52,13 +52,13 @@ impl IpamBlocks<'_> {
     /// `start` says where in a pool to look for a new block.
     fn claim_any(&self, request: &BlockRequest, by: &Applicant, start: u64) -> Result<Answer> {
         let mut affinities = Affinity::of_node(&self.store, &self.owner.node)?;
-        affinities.retain(|it| {
+        affinities.retain(|affinity| {
             request
                 .choices
                 .iter()
-                .any(|pool| pool.range.overlaps(it.cidr))
+                .any(|pool| pool.range.overlaps(affinity.cidr))
         });
-        let own = self.peek_all(affinities.iter().map(|it| it.cidr))?;
+        let own = self.peek_all(affinities.iter().map(|affinity| affinity.cidr))?;
         let mut stock = Stock {
             request,
             pools: request.choices.iter().collect(),
@@ -72,7 +72,11 @@ impl IpamBlocks<'_> {
 
         // The request has the cached pools. If a block size has changed, blocks could overlap.
         let current = IpPool::list(&self.store)?;
-        let is_current = |pool: &&Pool| current.iter().any(|it| it.serves_pods() && it.is(pool));
+        let is_current = |pool: &&Pool| {
+            current
+                .iter()
+                .any(|ip_pool| ip_pool.serves_pods() && ip_pool.is(pool))
+        };
         stock.pools.retain(is_current);
         if stock.pools.is_empty() {
             return denied(POOL_CHANGED);
@@ -141,7 +145,7 @@ impl IpamBlocks<'_> {
             let pools = IpPool::list(&self.store)?;
             if !pools
                 .iter()
-                .any(|it| it.is_enabled() && it.is(&request.pool))
+                .any(|pool| pool.is_enabled() && pool.is(&request.pool))
             {
                 return denied(POOL_CHANGED);
             }
@@ -153,20 +157,20 @@ impl IpamBlocks<'_> {
         if !self.is_routed_here(&block) && self.limits()?.is_strict {
             let whose = block
                 .node()
-                .map_or("no node".into(), |it| format!("node {it:?}"));
+                .map_or("no node".into(), |node| format!("node {node:?}"));
             return denied(format!(
                 "block {cidr} belongs to {whose}, and Calico's strictAffinity forbids borrowing"
             ));
         }
         let is_free = self.free_in(&block)?.contains(address);
-        let is_left_over = |it: &Attribute| {
-            it.belongs_to(&self.owner)
-                || it.is_for(&self.owner, by.attachment)
-                || by.may_take_over && it.names(&self.owner, by.pod)
+        let is_left_over = |attribute: &Attribute| {
+            attribute.belongs_to(&self.owner)
+                || attribute.is_for(&self.owner, by.attachment)
+                || by.may_take_over && attribute.names(&self.owner, by.pod)
         };
         match block
             .attribute(address)
-            .filter(|it| !is_free && !is_left_over(it))
+            .filter(|attribute| !is_free && !is_left_over(attribute))
         {
             None => self.allocate(block, address, request, by),
             Some(mark) if mark.is_mark() => denied(format!(
@@ -204,7 +208,7 @@ impl IpamBlocks<'_> {
         let pool = request
             .choices
             .iter()
-            .find(|it| it.range.overlaps(block.cidr));
+            .find(|pool| pool.range.overlaps(block.cidr));
         let markable = pool.map(Marking::of).unwrap_or_default().markable;
         Ok(self.save_routed_here(block)?.claim(&self.owner, &markable))
     }
@@ -212,7 +216,10 @@ impl IpamBlocks<'_> {
     /// What keeps a block that was just found missing from being made.
     pub(super) fn obstacle(&self, cidr: IpNet) -> Result<Option<String>> {
         let blocks = self.blocks()?;
-        match blocks.cidrs().find(|it| Span::from(*it).overlaps(cidr)) {
+        match blocks
+            .cidrs()
+            .find(|other| Span::from(*other).overlaps(cidr))
+        {
             Some(other) if other == cidr => Err(Kind::Block.changed(cidr)),
             other => Ok(other.map(|other| format!("block {other} overlaps {cidr}"))),
         }

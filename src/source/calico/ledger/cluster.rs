@@ -27,7 +27,7 @@ impl IpamBlocks<'_> {
     pub fn pool_cidrs(&self) -> Result<Vec<IpNet>> {
         Ok(IpPool::list(&self.store)?
             .iter()
-            .map(|it| it.cidr)
+            .map(|pool| pool.cidr)
             .collect())
     }
 
@@ -45,7 +45,10 @@ impl IpamBlocks<'_> {
         let mut found = Vec::new();
         self.store.for_each(Kind::Block, |object| {
             for block in IpamBlock::parse(object).iter() {
-                let owners = block.owners().into_iter().filter(|it| it.node == node);
+                let owners = block
+                    .owners()
+                    .into_iter()
+                    .filter(|owner| owner.node == node);
                 found.extend(owners.map(|owner| (block.cidr, owner)));
             }
         })?;
@@ -74,7 +77,7 @@ fn summary(block: &IpamBlock) -> BlockSummary {
         held.entry(holder.field("node")).or_default().push(address);
     }
     let held = held.into_iter().filter(|(node, _)| !node.is_empty());
-    let mut ours = Vec::from_iter(block.owners().into_iter().map(|it| it.node));
+    let mut ours = Vec::from_iter(block.owners().into_iter().map(|owner| owner.node));
     ours.dedup();
     BlockSummary {
         cidr: block.cidr,

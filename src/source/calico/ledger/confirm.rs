@@ -39,8 +39,9 @@ impl IpamBlocks<'_> {
                 self.peek_all(BTreeSet::from_iter(affine.chain(filed.iter().copied())))?
             }
         };
-        let is_ours =
-            |it: &&IpamBlock| filed.contains(&it.cidr) || !it.records_of(&self.owner).is_empty();
+        let is_ours = |block: &&IpamBlock| {
+            filed.contains(&block.cidr) || !block.records_of(&self.owner).is_empty()
+        };
         let own = blocks.iter().filter(is_ours);
         own.map(|block| self.own_claim(block, &affinities))
             .collect()
@@ -48,15 +49,16 @@ impl IpamBlocks<'_> {
 
     fn own_claim(&self, block: &IpamBlock, affinities: &[Affinity]) -> Result<OwnClaim> {
         let (owner, marked) = (&self.owner, block.marked(&self.owner));
-        let confirms =
-            |it: &Affinity| it.cidr == block.cidr && it.state() == Some(State::Confirmed);
+        let confirms = |affinity: &Affinity| {
+            affinity.cidr == block.cidr && affinity.state() == Some(State::Confirmed)
+        };
         let is_sound = if self.is_routed_here(block) {
             affinities.iter().any(confirms) && (marked.is_empty() || block.pin(owner).is_some())
         } else {
             marked.is_empty()
         };
-        let container = |(address, it): (Address, &Attribute)| {
-            Some((address, owner.container_of(it.handle())?.to_owned()))
+        let container = |(address, attribute): (Address, &Attribute)| {
+            Some((address, owner.container_of(attribute.handle())?.to_owned()))
         };
         Ok(OwnClaim {
             claim: block.claim(owner, &marked),
@@ -84,7 +86,7 @@ impl IpamBlocks<'_> {
         // Deleting an IPPool removes its blocks' affinities, and we must not put them back.
         let has_pool = IpPool::list(&self.store)?
             .iter()
-            .any(|it| it.has_block(cidr));
+            .any(|pool| pool.has_block(cidr));
         let mut block = match self.read(cidr)? {
             Some(block) => block,
             None if !has_pool => return denied("no IPPool has such a block any more"),
@@ -131,7 +133,7 @@ impl IpamBlocks<'_> {
             Some(self.save(block)?)
         };
         Ok(Confirmation::Confirmed(
-            saved.map_or(claim, |it| it.claim(owner, &keep)),
+            saved.map_or(claim, |saved| saved.claim(owner, &keep)),
         ))
     }
 
@@ -171,7 +173,7 @@ impl IpamBlocks<'_> {
             .unwrap_or_default();
         // A static pod's UID is known to kubelet alone; its mirror has it in an annotation.
         let mirrored = &found["metadata"]["annotations"]["kubernetes.io/config.mirror"];
-        let has_uid = |it: &Value| it.as_str().is_some_and(|it| it.starts_with(&pod.uid));
+        let has_uid = |uid: &Value| uid.as_str().is_some_and(|uid| uid.starts_with(&pod.uid));
         Ok(found["spec"]["nodeName"] == self.owner.node
             && (has_uid(&found["metadata"]["uid"]) || has_uid(mirrored)))
     }

@@ -88,7 +88,7 @@ impl<'a> Datastore<'a> {
     pub fn list(&self, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         let group = self.open()?;
         match self.api.list(&kind.path(group), query) {
-            Ok(list) => Ok((list.items.into_iter().filter(|it| !is_deleted(it))).collect()),
+            Ok(list) => Ok((list.items.into_iter().filter(|object| !is_deleted(object))).collect()),
             Err(error) if error.is(404) => Err(ApiError::Setup {
                 problem: format!(
                     "the cluster does not serve {} in {group}",

@@ -44,12 +44,14 @@ impl IpamBlocks<'_> {
     /// block. Doing it again changes nothing.
     pub fn hand_over(&self, cidr: IpNet, tenants: &[Tenant], mode: Mode) -> Result<Vec<Handover>> {
         let owner = &self.owner;
-        let record = |it: &Tenant| self.allocation_for(it.address, it.attachment.as_ref(), &it.pod);
+        let record = |tenant: &Tenant| {
+            self.allocation_for(tenant.address, tenant.attachment.as_ref(), &tenant.pod)
+        };
         let attributes: Vec<Attribute> = tenants.iter().map(record).collect::<Result<_>>()?;
         self.store.retrying(|| {
             let read = self.read(cidr)?.unwrap_or_else(|| IpamBlock::draft(cidr));
             let (mut block, mut handovers) = (read.clone(), Vec::new());
-            block.assign(&read.select(|it| it.belongs_to(owner)), None);
+            block.assign(&read.select(|attribute| attribute.belongs_to(owner)), None);
             let available = block.free(Duration::ZERO);
             for (
                 Tenant {
@@ -61,10 +63,11 @@ impl IpamBlocks<'_> {
             ) in tenants.iter().zip(&attributes)
             {
                 let present = read.attribute(*address);
-                let is_same = |it: &&Attribute| it.handle() == fresh.handle();
+                let is_same = |attribute: &&Attribute| attribute.handle() == fresh.handle();
                 // An allocation has the pod's whole name, as the runtime gave it.
-                let allocation =
-                    present.filter(|it| is_same(it) || it.belongs_to(owner) && !it.is_mark());
+                let allocation = present.filter(|attribute| {
+                    is_same(attribute) || attribute.belongs_to(owner) && !attribute.is_mark()
+                });
                 let attribute = allocation.unwrap_or(fresh).clone().disowned();
                 let mut problem = None;
                 if block.is_draft() {
@@ -74,7 +77,7 @@ impl IpamBlocks<'_> {
                 } else if attachment.is_none() {
                     // We only found the address in use, and Calico already records its holder.
                     continue;
-                } else if let Some(other) = present.filter(|it| !is_same(it)) {
+                } else if let Some(other) = present.filter(|attribute| !is_same(attribute)) {
                     problem = Some(format!("Calico has it allocated to {}", other.describe()));
                 }
                 handovers.push(Handover {

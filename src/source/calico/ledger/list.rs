@@ -23,15 +23,20 @@ impl IpamBlocks<'_> {
         for block in &blocks.sound {
             let (home, owners) = (block.node().unwrap_or_default(), block.owners());
             let borrowers = owners.iter().map(|owner| owner.node.as_str());
-            let mut nodes =
-                Vec::from_iter([home].into_iter().chain(borrowers.filter(|it| *it != home)));
+            let mut nodes = Vec::from_iter(
+                [home]
+                    .into_iter()
+                    .chain(borrowers.filter(|node| *node != home)),
+            );
             // Several networks of one node may have records in a block.
             nodes.dedup();
             for node in nodes {
                 let mut networks = owners.iter().filter(|owner| owner.node == node);
                 let problem = networks.find_map(|owner| problem(block, owner, &affinities));
                 let share = Share {
-                    marked: block.select(|it: &Attribute| it.is_mark() && it.field("node") == node),
+                    marked: block.select(|attribute: &Attribute| {
+                        attribute.is_mark() && attribute.field("node") == node
+                    }),
                     free: self.free_in(block)?,
                     is_borrowed: node != home,
                     ..Share::default()
@@ -50,8 +55,10 @@ impl IpamBlocks<'_> {
 }
 
 fn problem(block: &IpamBlock, owner: &Owner, affinities: &[Affinity]) -> Option<&'static str> {
-    let is_confirmed = |it: &Affinity| {
-        it.cidr == block.cidr && it.node() == owner.node && it.state() == Some(State::Confirmed)
+    let is_confirmed = |affinity: &Affinity| {
+        affinity.cidr == block.cidr
+            && affinity.node() == owner.node
+            && affinity.state() == Some(State::Confirmed)
     };
     let has_marks = !block.marked(owner).is_empty();
     if block.node_gone_for(owner).is_some() {

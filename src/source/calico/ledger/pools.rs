@@ -96,7 +96,10 @@ impl IpPool {
 
     /// Whether it is still what `cached` was made from.
     pub fn is(&self, cached: &Pool) -> bool {
-        self.cidr == cached.cidr && self.block_size().is_ok_and(|it| it == cached.block_size)
+        self.cidr == cached.cidr
+            && self
+                .block_size()
+                .is_ok_and(|size| size == cached.block_size)
     }
 
     fn is_being_deleted(&self) -> bool {
@@ -106,7 +109,7 @@ impl IpPool {
     /// What Calico's controller has found of a v3 pool, once it has looked.
     fn is_allocatable(&self) -> Option<bool> {
         let mut conditions = items(&self.object["status"]["conditions"]).iter();
-        Some(conditions.find(|it| it["type"] == "Allocatable")?["status"] != "False")
+        Some(conditions.find(|condition| condition["type"] == "Allocatable")?["status"] != "False")
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -218,7 +221,7 @@ fn without_overlaps(mut pools: Vec<IpPool>) -> Vec<IpPool> {
     for pool in pools {
         if !kept
             .iter()
-            .any(|it| Span::from(it.cidr).overlaps(pool.cidr))
+            .any(|older| Span::from(older.cidr).overlaps(pool.cidr))
         {
             kept.push(pool);
         }
@@ -232,13 +235,16 @@ pub fn closed_to(api: &Api, namespace: &str, offer: &Offer) -> Result<Vec<IpNet>
     let labels = match namespace {
         "" => Some(Labels::default()),
         _ => (api.get::<Value>("/api/v1/namespaces", namespace)?)
-            .map(|it| Labels::deserialize(&it["metadata"]["labels"]).unwrap_or_default()),
+            .map(|object| Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default()),
     };
     let selects = |selector: &str| {
         let both = Selector::parse(selector).ok().zip(labels.as_ref());
         both.is_some_and(|(selector, labels)| selector.matches(labels))
     };
-    let closed = offer.selectors.iter().filter(|(_, it)| !selects(it));
+    let closed = offer
+        .selectors
+        .iter()
+        .filter(|(_, selector)| !selects(selector));
     Ok(closed.map(|(cidr, _)| *cidr).collect())
 }
 

@@ -38,10 +38,12 @@ impl IpamBlocks<'_> {
                 .set_count(&handle, cidr, 0)
                 .map(|()| AddressSet::default());
         };
-        let ended = block.select(|it| it.is_for(owner, attachment));
+        let ended = block.select(|attribute| attribute.is_for(owner, attachment));
         if ended.is_empty() {
             // A call that was cut short has left the count too high.
-            let count = block.select(|it| it.handle() == handle).size();
+            let count = block
+                .select(|attribute| attribute.handle() == handle)
+                .size();
             self.set_count(&handle, cidr, count as usize)?;
         } else {
             self.deallocate(&mut block, &ended)?;

@@ -34,7 +34,10 @@ impl IpamBlocks<'_> {
             Ok(saved) => affinity.enter(store, State::Confirmed).map(|()| saved),
             Err(error) if error.is(409) && is_new => {
                 // Reading also finishes the deletion of a block that is in the way.
-                if !self.read(cidr)?.is_some_and(|it| self.is_routed_here(&it)) {
+                if !self
+                    .read(cidr)?
+                    .is_some_and(|stored| self.is_routed_here(&stored))
+                {
                     affinity.delete(store)?;
                 }
                 Err(error)
@@ -50,7 +53,10 @@ impl IpamBlocks<'_> {
         let affinity = block
             .node()
             .map(|node| Affinity::read(store, node, block.cidr));
-        let Some(mut affinity) = affinity.transpose()?.filter(|it| it.state().is_some()) else {
+        let Some(mut affinity) = affinity
+            .transpose()?
+            .filter(|affinity| affinity.state().is_some())
+        else {
             return write();
         };
         affinity.enter(store, State::PendingDeletion)?;
@@ -76,13 +82,20 @@ impl IpamBlocks<'_> {
     /// too low: it goes up before the block is written, and down after.
     fn with_handles<T>(&self, block: &IpamBlock, write: impl FnOnce() -> Result<T>) -> Result<T> {
         let recounts = block.recounts();
-        let raised = || recounts.iter().filter(|(_, it)| it.after > it.before);
+        let raised = || {
+            recounts
+                .iter()
+                .filter(|(_, count)| count.after > count.before)
+        };
         for (handle, count) in raised() {
             self.set_count(handle, block.cidr, count.after)?;
         }
         let written = write();
         if written.is_ok() {
-            for (handle, count) in recounts.iter().filter(|(_, it)| it.after < it.before) {
+            for (handle, count) in recounts
+                .iter()
+                .filter(|(_, count)| count.after < count.before)
+            {
                 self.set_count(handle, block.cidr, count.after)?;
             }
         } else if written.as_ref().is_err_and(|error| error.is(409)) {
@@ -122,7 +135,7 @@ impl IpamBlocks<'_> {
 /// and a container's ID; such an address has no IPAMHandle, and is freed through its lease.
 pub fn handle_name(handle: &str) -> Option<String> {
     let is_label = |label: &str| {
-        let is_inner = |it: char| it.is_ascii_alphanumeric() || it == '-';
+        let is_inner = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
         !label.is_empty() && label.chars().all(is_inner) && label.trim_matches('-') == label
     };
     (handle.len() <= 253 && handle.split('.').all(is_label)).then(|| handle.to_lowercase())

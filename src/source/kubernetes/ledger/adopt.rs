@@ -44,8 +44,11 @@ impl BlockClaims<'_> {
             }
         }
         // Only when every podCIDR is claimed may a node that kept to its own claim anywhere.
-        if !dry_run && adoptions.iter().all(|it| it.problem.is_none()) {
-            for claim in claims.iter().filter(|it| it.spec.network == self.network) {
+        if !dry_run && adoptions.iter().all(|adoption| adoption.problem.is_none()) {
+            for claim in claims
+                .iter()
+                .filter(|claim| claim.spec.network == self.network)
+            {
                 self.end_confinement(claim)?;
             }
         }
@@ -69,10 +72,10 @@ impl BlockClaims<'_> {
             return Ok(());
         }
         let inside = || claims.iter().filter(|claim| claim.overlaps(pod_cidr));
-        let is_its_own = |it: &&BlockClaim| {
-            it.spec.node == node.metadata.name && it.spec.network == self.network
+        let is_its_own = |claim: &&BlockClaim| {
+            claim.spec.node == node.metadata.name && claim.spec.network == self.network
         };
-        adoption.problem = inside().find(|it| !is_its_own(it)).map(|other| {
+        adoption.problem = inside().find(|claim| !is_its_own(claim)).map(|other| {
             format!(
                 "{}; delete the pods that node {:?} has there",
                 other.objection(),
@@ -121,7 +124,8 @@ impl BlockClaims<'_> {
     fn end_confinement(&self, listed: &BlockClaim) -> Result<()> {
         let mut claim = Some(listed.clone());
         for attempt in 0.. {
-            let Some(mut confined) = claim.filter(|it| it.origin() == Origin::Confined) else {
+            let Some(mut confined) = claim.filter(|claim| claim.origin() == Origin::Confined)
+            else {
                 break;
             };
             confined.set_origin(Origin::Adopted);
@@ -132,7 +136,7 @@ impl BlockClaims<'_> {
             let current = self.in_region(listed.spec.region, Freshness::Latest)?.items;
             claim = current
                 .into_iter()
-                .find(|it| it.metadata.uid == listed.metadata.uid);
+                .find(|claim| claim.metadata.uid == listed.metadata.uid);
         }
         Ok(())
     }

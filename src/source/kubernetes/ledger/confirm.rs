@@ -71,8 +71,9 @@ impl BlockClaims<'_> {
         let is_listed = |uid: &String| claims.iter().any(|claim| claim.metadata.uid == *uid);
         if self.is_sticky || !self.learnt.known.borrow().iter().all(is_listed) {
             let held = claims::with_label(self.api, &holder_label(self.node), freshness)?;
-            let is_held =
-                |it: &BlockClaim| it.is_sticky() && it.spec.address_space == self.address_space;
+            let is_held = |claim: &BlockClaim| {
+                claim.is_sticky() && claim.spec.address_space == self.address_space
+            };
             claims.extend(held.into_iter().filter(is_held));
         }
         claims.retain(|claim| self.is_ours(claim));
@@ -114,7 +115,7 @@ impl BlockClaims<'_> {
         let own = claims
             .iter()
             .find(|claim| claim.spec.cidr == block && self.is_ours(claim));
-        let sticky = (claims.iter()).find(|it| it.is_sticky() && it.spec.cidr == block);
+        let sticky = (claims.iter()).find(|claim| claim.is_sticky() && claim.spec.cidr == block);
         if let Some(sticky) = sticky {
             return self.confirm_sticky(sticky, holding);
         }

@@ -101,12 +101,12 @@ fn audit(
                 .to_owned()
         });
         let nodes = claim.nodes();
-        let node = (nodes.iter().find(|it| **it == own_node)).or(nodes.first());
+        let node = (nodes.iter().find(|node| **node == own_node)).or(nodes.first());
         listed.push(Listed {
             workload: claim.is_sticky().then(|| claim.spec.node.clone()),
             share: None,
             cidr: claim.spec.cidr,
-            node: node.map_or(&*claim.spec.node, |it| it).to_owned(),
+            node: node.map_or(&*claim.spec.node, |node| node).to_owned(),
             problem: overlap.or(orphaned).or(confined),
         });
     }

@@ -51,6 +51,6 @@ impl BlockClaim {
     }
 
     pub(super) fn has_note_of(&self, layout: &Layout) -> bool {
-        PoolNote::among(layout, self.spec.cidr).is_none_or(|it| Some(it) == self.pool_note())
+        PoolNote::among(layout, self.spec.cidr).is_none_or(|note| Some(note) == self.pool_note())
     }
 }

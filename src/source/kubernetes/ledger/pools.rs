@@ -30,7 +30,7 @@ impl PoolResource {
     /// Every network's. There are few, so the API server's cache has them at no cost.
     pub fn list(api: &Api) -> Result<Vec<PoolResource>> {
         let list = api.list(POOLS, &[("resourceVersion", "0")]);
-        Ok(list.map_err(|it| explain_for(Self::KIND, it))?.items)
+        Ok(list.map_err(|error| explain_for(Self::KIND, error))?.items)
     }
 
     pub fn network(&self) -> &str {
@@ -43,8 +43,8 @@ pub fn pools_of<'a>(
     network: &str,
     all: impl IntoIterator<Item = &'a PoolResource>,
 ) -> Vec<AddressPool> {
-    let mut own = Vec::from_iter(all.into_iter().filter(|it| it.network() == network));
-    own.sort_by_key(|it| (&it.metadata.creation_timestamp, &it.metadata.name));
+    let mut own = Vec::from_iter(all.into_iter().filter(|pool| pool.network() == network));
+    own.sort_by_key(|pool| (&pool.metadata.creation_timestamp, &pool.metadata.name));
     let pool = |resource: &PoolResource| {
         let mut spec = resource.spec.clone();
         spec.remove("network");

@@ -101,12 +101,13 @@ impl BlockClaims<'_> {
     /// The ranges of those `requests` that this network's claims on this node could meet. Networks
     /// may share addresses, so another network's request counts, even from this node.
     pub fn asked_for(&self, requests: &[AddressRequest]) -> Vec<Span> {
-        let concerns_us = |it: &&AddressRequest| {
-            let is_own = it.spec.node == self.node && it.spec.network == self.network;
-            it.spec.address_space == self.address_space && !is_own && !it.has_expired()
+        let concerns_us = |request: &&AddressRequest| {
+            let is_own = request.spec.node == self.node && request.spec.network == self.network;
+            request.spec.address_space == self.address_space && !is_own && !request.has_expired()
         };
         let open = requests.iter().filter(concerns_us);
-        open.filter_map(|it| it.spec.range.parse().ok()).collect()
+        open.filter_map(|request| request.spec.range.parse().ok())
+            .collect()
     }
 
     fn request_name(&self, range: Span) -> String {
@@ -121,7 +122,7 @@ impl BlockClaims<'_> {
 pub(super) fn delete_expired(api: &Api) -> Result<()> {
     for request in AddressRequest::list(api)?
         .iter()
-        .filter(|it| it.has_expired())
+        .filter(|request| request.has_expired())
     {
         let Meta {
             name,

@@ -96,7 +96,9 @@ impl<'a> Search<'a> {
     fn room(&self) -> Room<'_> {
         let request = self.request;
         let listings = self.read.values().chain([&self.all]);
-        let claimed = listings.flat_map(|it| it.claimed.spans()).collect();
+        let claimed = listings
+            .flat_map(|listing| listing.claimed.spans())
+            .collect();
         Room {
             pool: &request.pool,
             seen: request.pool.eligible.minus(&self.unread),

@@ -38,7 +38,7 @@ pub fn describe<'c>(eligible: &AddressSet, claims: impl Iterator<Item = &'c Bloc
     let counts = counts.iter().filter(|(count, _)| *count > 0);
     let mut parts = Vec::from_iter(counts.map(|(count, what)| format!("{count} {what}")));
     let at_most = if unreported > 0 { ", at most" } else { "" };
-    parts.extend(largest_holders(idle).map(|it| format!("idle{at_most}: {it}")));
+    parts.extend(largest_holders(idle).map(|holders| format!("idle{at_most}: {holders}")));
     let plural = if nodes == 1 { "" } else { "s" };
     let figures = String::from_iter(parts.iter().map(|part| format!("; {part}")));
     format!("every block of it is claimed ({nodes} node{plural}{figures})")

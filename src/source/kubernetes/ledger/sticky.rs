@@ -40,7 +40,7 @@ impl BlockClaims<'_> {
         let (mut freshness, mut lost) = (Freshness::Any, 0);
         loop {
             let mut bound = self.bound_to(request, freshness)?;
-            let bindings = Vec::from_iter(bound.iter().map(|it| self.binding(it, request)));
+            let bindings = Vec::from_iter(bound.iter().map(|claim| self.binding(claim, request)));
             let written = match (next_move(request.workload.kind, &bindings), freshness) {
                 (Move::Hold(address), _) => {
                     bound.retain(|claim| claim.overlaps(address));

@@ -27,7 +27,7 @@ struct Ordinals {
 /// The workload that controls `pod`, if it is of a kind that keeps its addresses.
 pub fn workload_of(api: &Api, pod: &Pod, ifname: &str) -> Result<Option<Workload>> {
     let found = PodObject::get(api, &pod.namespace, &pod.name)?;
-    let is_the_one = |it: &PodObject| pod.uid.is_empty() || it.metadata.uid == pod.uid;
+    let is_the_one = |found: &PodObject| pod.uid.is_empty() || found.metadata.uid == pod.uid;
     let Some(found) = found.filter(is_the_one) else {
         let Pod {
             namespace, name, ..

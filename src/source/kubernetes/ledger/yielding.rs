@@ -16,7 +16,7 @@ impl BlockClaims<'_> {
 
     /// What `claims` cover of the address space.
     pub fn covered_by(&self, claims: &[&BlockClaim]) -> AddressSet {
-        let ours = (claims.iter()).filter(|it| it.spec.address_space == self.address_space);
+        let ours = (claims.iter()).filter(|claim| claim.spec.address_space == self.address_space);
         ours.map(|claim| claim.spec.cidr).collect()
     }
 
@@ -38,8 +38,13 @@ impl BlockClaims<'_> {
         };
         let since = Freshness::Since(&last.metadata.resource_version);
         let now = self.in_region(region(whole.cidr.network()), since)?.items;
-        let stands = |claim: &BlockClaim| now.iter().any(|it| it.reference() == claim.reference());
-        let has_whole = now.iter().any(|it| it.metadata.uid == whole.reference.uid);
+        let stands = |claim: &BlockClaim| {
+            now.iter()
+                .any(|listed| listed.reference() == claim.reference())
+        };
+        let has_whole = now
+            .iter()
+            .any(|listed| listed.metadata.uid == whole.reference.uid);
         if !has_whole || !written.iter().all(stands) {
             return Ok(None);
         }
@@ -59,7 +64,7 @@ impl BlockClaims<'_> {
     /// Writes `status.used`, and gives the claim at its new version. `None` if it has changed or gone.
     pub fn publish_use(&self, own: &Claim, used: u32) -> Result<Option<Claim>> {
         let claim = self.get(own.cidr, Freshness::Any)?;
-        let Some(mut claim) = claim.filter(|it| it.metadata.uid == own.reference.uid) else {
+        let Some(mut claim) = claim.filter(|claim| claim.metadata.uid == own.reference.uid) else {
             return Ok(None);
         };
         claim.status.used = Some(used);

@@ -84,13 +84,14 @@ impl Stock<'_> {
         let mut others = Vec::from_iter(self.blocks_where(|block| !self.is_own(block)));
         // Within a pool, the blocks that the node already borrows from come first.
         others.sort_by_cached_key(|(pool, block)| {
-            let rank = self.pools.iter().position(|it| it.cidr == pool.cidr);
+            let rank = self.pools.iter().position(|other| other.cidr == pool.cidr);
             let lot = xxh64(block.cidr.to_string().as_bytes(), beyond.start);
             (rank, !self.has_file(block.cidr), lot)
         });
         let evict = || {
-            let is_of_use =
-                |it: &&(&Pool, &IpamBlock)| it.1.is_abandoned() && allocate(**it).is_some();
+            let is_of_use = |candidate: &&(&Pool, &IpamBlock)| {
+                candidate.1.is_abandoned() && allocate(**candidate).is_some()
+            };
             let (_, block) = others.iter().find(is_of_use)?;
             (may_grow && self.request.may_add_block).then_some(Choice::Evict(block.cidr))
         };
@@ -99,7 +100,10 @@ impl Stock<'_> {
             found.filter(|_| may_grow && !self.limits.is_strict)
         };
         (self.new_block(beyond, edges, may_grow))
-            .or_else(|| self.blocks_where(|it| self.is_own(it)).find_map(allocate))
+            .or_else(|| {
+                self.blocks_where(|block| self.is_own(block))
+                    .find_map(allocate)
+            })
             .or_else(evict)
             .or_else(borrow)
     }
@@ -186,8 +190,11 @@ impl Stock<'_> {
 
     /// Why Calico allows the node no other block. It then does not borrow either.
     fn calico_limit(&self) -> Option<String> {
-        let is_asked_for =
-            |it: &&IpamBlock| self.pools.iter().any(|pool| pool.range.overlaps(it.cidr));
+        let is_asked_for = |block: &&IpamBlock| {
+            self.pools
+                .iter()
+                .any(|pool| pool.range.overlaps(block.cidr))
+        };
         let own = self.blocks.iter().filter(|block| self.is_own(block));
         let (count, most) = (own.filter(is_asked_for).count(), self.limits.max_blocks);
         if !self.limits.may_create_blocks {
@@ -209,7 +216,7 @@ impl Stock<'_> {
         let others = self.blocks_where(|block| !self.is_own(block));
         for (_, mark) in others
             .flat_map(|(_, block)| block.holders())
-            .filter(|(_, it)| it.is_mark())
+            .filter(|(_, attribute)| attribute.is_mark())
         {
             *marked.entry(mark.field("node")).or_default() += 1;
         }

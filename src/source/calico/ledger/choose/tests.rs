@@ -62,9 +62,9 @@ fn choice(prefix: u8, flags: &str, blocks: &str) -> String {
         pool: pool.clone(),
         choices: vec![pool.clone()],
         containing: None,
-        local: filed().map(|it| it.cidr).collect(),
-        in_use: filed().fold(AddressSet::default(), |all, it| {
-            all.union(&it.marked(&owner))
+        local: filed().map(|block| block.cidr).collect(),
+        in_use: filed().fold(AddressSet::default(), |all, block| {
+            all.union(&block.marked(&owner))
         }),
         may_add_block: !flags.contains("own-limit"),
     };

@@ -44,7 +44,7 @@ impl BlockClaims<'_> {
         let ours = AddressSet::of(pool.range).union(&pool.on_request);
         let mut unadopted = definition.unadopted(&pools).intersect(&ours);
         let by_address =
-            |it: &IpPool| Note::on(&it.metadata, self.address_space).has_only_addresses();
+            |pool: &IpPool| Note::on(&pool.metadata, self.address_space).has_only_addresses();
         if unadopted.is_empty() && !pools.iter().any(by_address) {
             unadopted = self.reserved_in_unused_range(&definition, &ours)?;
         }

@@ -1,6 +1,6 @@
 //! How a claim that `adopt` has made tells its node who has the address.
 
-use super::records::Holder;
+use super::common::Holder;
 use crate::allocate::{Attachment, Pod};
 use crate::config::is_identifier;
 use crate::kube::PodObject;

@@ -3,6 +3,7 @@
 //! whereabouts takes the lowest address that its own records lack, so the two cannot share a range.
 //! No node claims in one until `adopt` has claimed each address of those records for its pod's node.
 
+mod common;
 mod definition;
 mod guard;
 mod inherited;

@@ -12,9 +12,11 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
+use super::common::{Holder, Metadata};
 use super::definition::Definition;
-use super::notes::{ADOPTED, Note, Noted};
+use super::notes::{ADOPTED, HOLDERS, Note, Noted, digest, key};
 use crate::address::{Address, AddressSet, Span};
 use crate::kube::{Api, Result};
 
@@ -22,26 +24,6 @@ pub const GROUP: &str = "whereabouts.cni.cncf.io";
 pub const POOLS: &str = "ippools";
 pub const RESERVATIONS: &str = "overlappingrangeipreservations";
 const SLICES: &str = "nodeslicepools";
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Metadata {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub annotations: BTreeMap<String, String>,
-}
-
-/// Whom whereabouts gave an address. Its early releases recorded only the container.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-pub struct Holder {
-    #[serde(rename = "id", alias = "containerid")]
-    pub container: String,
-    pub ifname: String,
-    /// `NAMESPACE/NAME`.
-    pub podref: String,
-}
 
 #[derive(Deserialize)]
 pub struct IpPool {
@@ -133,7 +115,9 @@ impl Definition {
     /// A pool is named `[network_name-][node-]range`, and dashes may stand in either name.
     fn owns(&self, pool: &IpPool, slices: &[Slice]) -> bool {
         let prefix = pool.name_prefix();
-        let of_its_range = slices.iter().filter(|it| it.slice_range == pool.spec.range);
+        let of_its_range = slices
+            .iter()
+            .filter(|slice| slice.slice_range == pool.spec.range);
         let before_node = |slice: &Slice| prefix.strip_suffix(&format!("{}-", slice.node_name));
         let networks = Vec::from_iter(of_its_range.filter_map(before_node));
         prefix == self.prefix
@@ -161,7 +145,10 @@ fn slices(api: &Api) -> Result<Vec<Slice>> {
         Err(error) if error.is(403) => None,
         pools => pools?,
     };
-    let slices = pools.into_iter().flatten().map(|it| it.status.allocations);
+    let slices = pools
+        .into_iter()
+        .flatten()
+        .map(|pool| pool.status.allocations);
     Ok(slices.flatten().flatten().collect())
 }
 
@@ -221,5 +208,46 @@ pub fn low_bits(address: Address) -> u64 {
     match address.ip() {
         IpAddr::V4(ip) => ip.to_bits().into(),
         IpAddr::V6(ip) => ip.to_bits() as u64,
+    }
+}
+
+/// Writes the note afresh, for all of the pool's `entries`. The rest of the object stays as it is.
+pub fn note_pool(api: &Api, pool: &IpPool, address_space: &str, entries: &[Entry]) -> Result<()> {
+    let (mut digests, mut addresses) = (Vec::new(), Vec::new());
+    for entry in entries {
+        let digest = digest(entry.offset, entry.holder);
+        match entry.noted {
+            Noted::No => continue,
+            Noted::ByAddress => digests.push(format!("?{digest}")),
+            Noted::Exactly => digests.push(digest),
+        }
+        addresses.extend(pool.at(entry.offset));
+    }
+    let addresses = AddressSet::from_iter(addresses);
+    let spans = Vec::from_iter(addresses.spans().map(|span| span.to_string()));
+    let annotations = json!({
+        key(ADOPTED, address_space): spans.join(","),
+        key(HOLDERS, address_space): digests.join(","),
+    });
+    let patch = json!({ "metadata": { "annotations": annotations } });
+    let Metadata {
+        namespace, name, ..
+    } = &pool.metadata;
+    api.patch::<Value>(&collection(namespace, POOLS), name, patch)
+        .map(drop)
+}
+
+pub fn note_reservation(api: &Api, reservation: &Metadata) -> Result<()> {
+    let Metadata {
+        namespace,
+        name,
+        uid,
+        ..
+    } = reservation;
+    // The UID keeps the label off a later reservation of the same address.
+    let patch = json!({ "metadata": { "uid": uid, "labels": { ADOPTED: "true" } } });
+    match api.patch::<Value>(&collection(namespace, RESERVATIONS), name, patch) {
+        Err(error) if !error.is(404) => Err(error),
+        _ => Ok(()),
     }
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::common::{Holder, Metadata};
 use super::definition::Definition;
-use super::notes::{Noted, note_pool, note_reservation};
+use super::notes::Noted;
 use super::policy::shut_out_whereabouts;
-use super::records::{Entry, Holder, Metadata, Reservation, low_bits};
+use super::records::{Entry, Reservation, low_bits, note_pool, note_reservation};
 use crate::address::Address;
 use crate::allocate::Origin;
 use crate::config::is_identifier;

@@ -1,0 +1,62 @@
+//! What one call has seen of the host.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io;
+
+use super::survey::Survey;
+use super::witness::{Sight, sort_out};
+use crate::allocate::Cause;
+use crate::host::{self, Kernel};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// A CNI call, whose namespaces are the runtime's.
+    Runtime,
+    /// A command, which may be run from anywhere.
+    Operator,
+}
+
+/// What one call has seen of the host. It outlasts each holding of the network's lock.
+pub struct Evidence {
+    caller: Caller,
+    netlink: RefCell<Option<Box<dyn Kernel>>>,
+    pub(super) survey: OnceCell<Sight<Survey>>,
+    pub(super) survey_wanted: Cell<bool>,
+}
+
+impl Evidence {
+    pub fn new(caller: Caller) -> Evidence {
+        Evidence {
+            caller,
+            netlink: RefCell::default(),
+            survey: OnceCell::new(),
+            survey_wanted: Cell::new(false),
+        }
+    }
+
+    pub fn caller(&self) -> Caller {
+        self.caller
+    }
+
+    /// Whether a judge has just stopped for lack of a survey, which it may not take under a lock.
+    pub fn wants_survey(&self) -> bool {
+        self.survey_wanted.take()
+    }
+
+    /// The caller must not hold the network's lock.
+    pub fn take_survey(&self) {
+        self.survey.get_or_init(Survey::take);
+    }
+
+    /// Puts a question to the kernel, once more if it fails in a way that may pass.
+    pub(super) fn ask<T>(&self, question: impl Fn(&dyn Kernel) -> io::Result<T>) -> Sight<T> {
+        let attempt = || {
+            // After a failure a socket may have part of an answer left in it, so it is dropped.
+            let netlink = self.netlink.take().map_or_else(host::open_kernel, Ok)?;
+            let answer = question(&*netlink)?;
+            self.netlink.replace(Some(netlink));
+            Ok(answer)
+        };
+        sort_out(attempt(), Cause::NoIds).or_else(|_| sort_out(attempt(), Cause::NoIds))
+    }
+}

@@ -1,0 +1,118 @@
+//! A cluster's networks, with the pods that have addresses in each.
+
+use super::networks::Network;
+use super::pods::{Attachments, PodAddress};
+use super::reader::{Progress, Reader};
+use crate::address::AddressSet;
+use crate::kube::{Api, Result};
+use crate::source::ClusterLedger;
+
+pub struct Census {
+    pub(super) networks: Vec<Network>,
+    /// In order of address.
+    pub(super) pods: Vec<PodAddress>,
+    pub(super) attachments: Attachments,
+    /// What could not be seen.
+    pub warnings: Vec<String>,
+}
+
+impl Census {
+    /// With a `node`, only its pods are read.
+    pub fn take(api: &Api, node: Option<&str>, progress: Progress) -> Result<Census> {
+        let mut reader = Reader::new(api, progress);
+        let mut census = Census {
+            networks: reader.networks()?,
+            attachments: reader.attachments()?,
+            pods: reader.pods(node)?,
+            warnings: reader.warnings,
+        };
+        census.place_pods();
+        Ok(census)
+    }
+
+    pub fn pod_addresses(&self) -> usize {
+        self.pods.iter().filter(|it| it.network.is_some()).count()
+    }
+
+    pub fn claims(&self) -> usize {
+        self.in_use().map(|(_, it)| it.claims.len()).sum()
+    }
+
+    /// Nodes may get podCIDRs that nothing uses.
+    pub(super) fn in_use(&self) -> impl Iterator<Item = (usize, &Network)> + Clone {
+        let all = self.networks.iter().enumerate();
+        all.filter(|(_, it)| it.ledger.is_some() || it.has_pods || self.networks.len() == 1)
+    }
+}
+
+impl Census {
+    pub(super) fn place_pods(&mut self) {
+        let is_secondary = |it: &Network| self.attachments.values().any(|by| by.network == it.name);
+        let candidates = Vec::from_iter(self.networks.iter().map(|network| Candidate {
+            // Where Calico has a pool but no blocks, it routes what host-local mode gives out.
+            extent: match network.ledger {
+                Some(ClusterLedger::Calico) => network.claims.iter().map(|it| it.cidr).collect(),
+                _ => network.extent(),
+            },
+            is_secondary: is_secondary(network),
+            network,
+        }));
+        let mut primaries = vec![0_usize; candidates.len()];
+        for held in &mut self.pods {
+            let name = held
+                .attachment
+                .as_deref()
+                .map(|full| match self.attachments.get(full) {
+                    Some(attachment) => attachment.network.as_str(),
+                    None => full.rsplit('/').next().unwrap_or(full),
+                });
+            let ranks = candidates.iter().map(|it| it.rank(held, name));
+            let best = ranks
+                .enumerate()
+                .filter_map(|(index, rank)| Some((rank?, index)))
+                .min();
+            held.network = best.map(|(_, index)| index);
+            if let (Some(index), None) = (held.network, name) {
+                primaries[index] += 1;
+            }
+        }
+        // A pod's first address that is in no pool is still of the network that serves such pods.
+        let primary = (0..primaries.len())
+            .filter(|it| primaries[*it] > 0)
+            .max_by_key(|it| primaries[*it]);
+        for held in &mut self.pods {
+            held.network = held
+                .network
+                .or(primary.filter(|_| held.attachment.is_none()));
+            if let Some(index) = held.network {
+                self.networks[index].has_pods = true;
+            }
+        }
+    }
+}
+
+pub(super) struct Candidate<'a> {
+    pub(super) network: &'a Network,
+    pub(super) extent: AddressSet,
+    pub(super) is_secondary: bool,
+}
+
+impl Candidate<'_> {
+    /// How well an address of the network called `name`, or of the primary one, fits. Lower is better.
+    pub(super) fn rank(&self, held: &PodAddress, name: Option<&str>) -> Option<u8> {
+        let network = self.network;
+        if !self.extent.contains(held.address) {
+            return None;
+        }
+        let is_backed = network.backs(held);
+        match (network.ledger, name) {
+            (Some(ClusterLedger::Kubernetes), Some(name)) if name != network.name => None,
+            (Some(ClusterLedger::Kubernetes), Some(_)) => Some(u8::from(!is_backed)),
+            (Some(ClusterLedger::Calico), Some(_)) => Some(2).filter(|_| is_backed),
+            (None, Some(_)) => None,
+            (Some(_), None) if !self.is_secondary => Some(u8::from(!is_backed)),
+            (None, None) => Some(2).filter(|_| is_backed),
+            (Some(_), None) => Some(3).filter(|_| is_backed),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Where a network's files are.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::unistd::{AccessFlags, access};
+use serde::de::DeserializeOwned;
+
+use super::error::{Result, StoreError};
+use super::files::escape_name;
+use super::host_local::HostLocalFolder;
+use super::lock::{LOCK_TIMEOUT, Lock};
+use crate::address::Address;
+use crate::allocate::LeaseFile;
+use crate::config::{Locator, excerpt};
+use crate::host::{Doing, if_exists};
+
+/// Where a network's files are.
+pub struct Store {
+    pub(super) name: String,
+    pub(super) folder: PathBuf,
+    pub(super) nodes: PathBuf,
+    pub(super) host_local: HostLocalFolder,
+    pub(super) stands_in_for_host_local: bool,
+}
+
+impl Store {
+    pub fn at(locator: &Locator) -> Store {
+        let folder = locator.folder();
+        Store {
+            name: locator.name.clone(),
+            nodes: folder.join("nodes"),
+            host_local: HostLocalFolder::at(locator.host_local_folder(), &folder),
+            stands_in_for_host_local: false,
+            folder,
+        }
+    }
+
+    /// The same, for a call that keeps host-local's files even if there are none yet.
+    pub fn standing_in_for_host_local(self, stands_in_for_host_local: bool) -> Store {
+        Store {
+            stands_in_for_host_local,
+            ..self
+        }
+    }
+
+    pub fn stands_in_for_host_local(&self) -> bool {
+        self.stands_in_for_host_local
+    }
+
+    pub fn network_name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn check_node_name(node: &str) -> Result<()> {
+        match escape_name(node).len() {
+            1..=253 => Ok(()),
+            _ => Err(StoreError::NodeName(excerpt(node).to_owned())),
+        }
+    }
+
+    /// Whether either we or host-local have served the network.
+    pub fn has_state(&self) -> Result<bool> {
+        let ours = if_exists(self.folder.metadata()).doing("read", &self.folder)?;
+        Ok(ours.is_some() || self.host_local.has_state()?)
+    }
+
+    /// Fails if the folder could not be made or written, without making it.
+    pub fn check_writable(&self) -> Result<()> {
+        let mut paths = self.folder.ancestors();
+        let nearest = paths.find(|path| path.symlink_metadata().is_ok());
+        let inside = nearest.unwrap_or(Path::new(".")).join(".");
+        Ok(access(&inside, AccessFlags::W_OK).doing("write in", &self.folder)?)
+    }
+
+    /// Serialises a node's dealings with the cluster. It is taken before any other lock.
+    pub fn lock_cluster(&self, patience: Duration) -> Result<Lock> {
+        Lock::take(&self.nodes.join(".cluster-lock"), patience)
+    }
+
+    /// Lets calls that all need a survey wait for one. It is taken before the network's lock.
+    pub fn lock_survey(&self) -> Result<Lock> {
+        Lock::take(&self.nodes.join(".survey-lock"), LOCK_TIMEOUT)
+    }
+
+    /// What was last saved of the cluster's answers, if it can be read.
+    pub fn cluster_cache<T: DeserializeOwned>(&self, node: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.cluster_cache_path(node)).ok()?).ok()
+    }
+
+    pub(super) fn cluster_cache_path(&self, node: &str) -> PathBuf {
+        self.nodes.join(escape_name(node)).join(".kept.json")
+    }
+}
+
+impl Store {
+    /// host-local's lease files, whether or not we have adopted them.
+    pub fn lease_files(&self) -> Result<BTreeMap<Address, LeaseFile>> {
+        self.host_local.leases()
+    }
+}
