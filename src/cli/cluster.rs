@@ -11,6 +11,8 @@ use crate::inspect::cluster::Progress;
 use crate::kube::{Api, ApiError};
 use crate::source::ClusterLedger;
 
+/// For each page of a list.
+const PAGE_TIME: Duration = Duration::from_secs(60);
 /// Enough for a request per claim after many nodes have gone; the next run does the rest.
 pub const API_TIME: Duration = Duration::from_secs(300);
 
@@ -28,7 +30,7 @@ pub fn read<T>(
             let _ = write!(io::stderr(), "\r{text:<40}\r");
         }
     };
-    let result = work(&Api::new(access, API_TIME), &|what, count| {
+    let result = work(&Api::new(access, PAGE_TIME), &|what, count| {
         show(&format!("Reading {what}: {count}"))
     });
     show("");
@@ -44,11 +46,12 @@ pub fn read<T>(
 /// Does `work` in each ledger that the cluster has. Credentials may be for only one of them.
 pub fn in_each_ledger(
     api: &Api,
-    work: impl Fn(ClusterLedger) -> std::result::Result<Vec<Collected>, ApiError>,
+    work: impl Fn(ClusterLedger, &Api) -> std::result::Result<Vec<Collected>, ApiError>,
 ) -> Result<Vec<(ClusterLedger, Vec<Collected>)>> {
+    let api = &api.within(API_TIME);
     let (mut done, mut refusals) = (Vec::new(), Vec::new());
     for ledger in ClusterLedger::installed(api)? {
-        match work(ledger) {
+        match work(ledger, api) {
             Ok(claims) => done.push((ledger, claims)),
             Err(error) if error.is(403) || matches!(error, ApiError::Setup { .. }) => {
                 refusals.push(format!("the {ledger} ledger is left out: {error}"));

@@ -112,8 +112,8 @@ fn by_networks(args: &Args) -> Gathered<Swept> {
 
 fn by_ledgers(args: &Args) -> Result<Vec<Swept>> {
     let api = Api::new(&args.credentials.given_or_ambient()?, API_TIME);
-    let done = in_each_ledger(&api, |ledger| {
-        ledger.collect_nodes(&api, *args.grace, args.dry_run)
+    let done = in_each_ledger(&api, |ledger, api| {
+        ledger.collect_nodes(api, *args.grace, args.dry_run)
     })?;
     let swept = done.into_iter().map(|(ledger, claims)| Swept {
         name: ledger.to_string(),

@@ -138,7 +138,9 @@ fn release_node(args: &Args, node: &str) -> Result<Status> {
     if !args.force {
         check_not_ready(&api, node)?;
     }
-    let done = in_each_ledger(&api, |ledger| ledger.release_node(&api, node, args.dry_run))?;
+    let done = in_each_ledger(&api, |ledger, api| {
+        ledger.release_node(api, node, args.dry_run)
+    })?;
     let claims = Vec::from_iter(done.into_iter().flat_map(|(_, claims)| claims));
     let done = json!({ "node": node, "dryRun": args.dry_run, "claims": claims });
     args.output.print(&done, |page| {

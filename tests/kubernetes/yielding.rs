@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::cluster::{Cluster, eventually};
 use crate::rig::{Node, REQUESTS, Space, alone, cidr_of, shared, waits_for_others};
-use crate::support::previous_release;
+use crate::support::{EXE, previous_release, run};
 
 /// Two nodes that have one pod each and, between them, all of the pool.
 fn crowded<'a>(space: Space<'a>) -> ([Node<'a>; 3], BTreeSet<IpAddr>) {
@@ -211,6 +213,34 @@ fn a_kill_at_any_step_of_a_halving_leaves_every_lease_claimed_in_either_release(
         }
     }
     assert!(interrupted > 3, "{interrupted} kills came during a halving");
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn each_feature_whose_resource_is_not_installed_names_the_cure() {
+    let _quiet = alone();
+    let cluster = Cluster::up(0, &[]);
+    let manifests = run(Command::new(EXE).arg("manifests"));
+    let is_left_out = |object: &str| {
+        object.contains("name: addressrequests.") || object.contains("name: addresspools.")
+    };
+    let partial = Vec::from_iter(manifests.split("\n---\n").filter(|it| !is_left_out(it)));
+    cluster.apply(&partial.join("\n---\n"));
+    let space = Space::new(&cluster, "partial");
+    let probe = space.node("probe", json!({"pools": "10.3.0.0/16"}));
+    eventually("claims can be made", || {
+        probe.add("one").success().then_some(())
+    });
+    let cure = "block-ipam manifests | kubectl apply -f -";
+
+    let ([a, _, c], _) = crowded(space);
+    let refusal = c.add("late").refused(100);
+    assert!(refusal.contains(cure), "{refusal}");
+    assert!(a.cli(&["gc"]).ok().stderr.contains(cure));
+    let pooled = space.node("pooled", json!({"ledger": "kubernetes"}));
+    assert!(pooled.add("one").refused(7).contains(cure));
+    let agent = a.daemon(&["agent", "--no-routes"]);
+    assert!(agent.says("requests are unseen").contains(cure));
 }
 
 #[test]
