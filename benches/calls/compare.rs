@@ -40,8 +40,9 @@ pub fn run(bench: &Bench, filter: &str) -> Result<()> {
         return Ok(());
     }
 
+    let rival = bench.baseline.as_ref().map_or("host-local", |_| "baseline");
     println!(
-        "| Median / p99, ms | Floor | block-ipam | host-local | block-ipam ÷ floor | host-local ÷ floor |"
+        "| Median / p99, ms | Floor | block-ipam | {rival} | block-ipam ÷ floor | {rival} ÷ floor |"
     );
     println!("|---|--:|--:|--:|--:|--:|");
     let mut rows = Vec::new();
@@ -83,21 +84,34 @@ fn host_local<'a>(
     Ok(bench.contender(&bench.host_local, name, &ipam))
 }
 
+/// What block-ipam is compared with, on a network that has `leases`.
+fn rival<'a>(bench: &'a Bench, name: &str, leases: usize, ipam: &str) -> Result<Contender<'a>> {
+    let Some(baseline) = &bench.baseline else {
+        return host_local(bench, name, leases, ipam.contains(V6));
+    };
+    let baseline = bench.contender(baseline, name, ipam);
+    (0..leases).try_for_each(|n| baseline.call("ADD", n).map(drop))?;
+    Ok(baseline)
+}
+
 /// Each round adds a new attachment and deletes it again, so `leases` stay held.
 fn steady(bench: &Bench, label: &str, leases: usize, ipam: &str) -> Result<chart::Row> {
     let name: String = label.chars().filter(char::is_ascii_alphanumeric).collect();
     let ours = bench.contender(&bench.ours, &name, ipam);
     (0..leases).try_for_each(|n| ours.call("ADD", n).map(drop))?;
     let floor = bench.contender(&bench.floor, &name, ipam);
-    let theirs = host_local(bench, &format!("{name}-theirs"), leases, ipam.contains(V6))?;
+    let theirs = rival(bench, &format!("{name}-theirs"), leases, ipam)?;
     let contenders = [&floor, &ours, &theirs];
     let mut samples: [[Samples; 3]; 2] = Default::default();
     // host-local gets fewer turns where each takes it long.
     let sparsely = leases.div_ceil(200);
     for round in 0..bench.rounds {
         for (verb, samples) in ["ADD", "DEL"].into_iter().zip(&mut samples) {
-            // The order alternates, so that neither always runs in host-local's wake.
-            let order = [round % 2, 1 - round % 2, 2];
+            // The order alternates, so that none always runs in another's wake.
+            let order = match bench.baseline {
+                Some(_) => [0, 1 + round % 2, 2 - round % 2],
+                None => [round % 2, 1 - round % 2, 2],
+            };
             for index in order
                 .into_iter()
                 .filter(|index| *index < 2 || round % sparsely == 0)
@@ -122,7 +136,7 @@ fn bursts(bench: &Bench, ipam: &str) -> Result<chart::Row> {
         samples[0].push(bench.contender(&bench.floor, &name, ipam).burst(BURST)?);
         samples[1].push(bench.contender(&bench.ours, &name, ipam).burst(BURST)?);
         if round == 2 {
-            samples[2].push(host_local(bench, "burst-theirs", 0, false)?.burst(BURST)?);
+            samples[2].push(rival(bench, "burst-theirs", 0, ipam)?.burst(BURST)?);
         }
     }
     Ok(report(BURST_LABEL, &samples))

@@ -20,6 +20,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 struct Bench {
     ours: PathBuf,
     host_local: PathBuf,
+    /// Another build of block-ipam, to compare with in the place of host-local.
+    baseline: Option<PathBuf>,
     floor: PathBuf,
     scratch: PathBuf,
     netns: String,
@@ -48,6 +50,7 @@ fn main() -> Result<()> {
     let bench = Bench {
         ours: variable("BENCH_OURS")?.into(),
         host_local: variable("BENCH_HOST_LOCAL")?.into(),
+        baseline: env::var_os("BENCH_BASELINE").map(PathBuf::from),
         floor: variable("BENCH_FLOOR")?.into(),
         scratch: variable("BENCH_SCRATCH")?.into(),
         netns: variable("BENCH_NETNS")?,

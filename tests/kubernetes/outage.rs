@@ -124,7 +124,7 @@ fn a_refresh_that_is_cut_short_keeps_the_blocks_that_the_node_holds() {
     node.pass_seconds(31);
     // The cache is first written once the claims have been listed. From there on, time runs out.
     let reply = node
-        .tampered_add("two", "rename", "delay_exit=1200ms:when=1")
+        .tampered_add("two", "renameat", "delay_exit=1200ms:when=1")
         .run();
     assert_eq!(reply.ip(), "10.50.0.3");
     assert!(

@@ -48,7 +48,7 @@ fn a_kill_at_any_step_of_a_claim_loses_no_block() {
     let space = Space::new(&cluster, "killed");
     let mut node = space.node("a", json!({"pools": "10.50.0.0/26", "blockSize": 26}));
     let mut left_behind = 0;
-    for calls in ["writev", "recvfrom", "fsync", "rename"] {
+    for calls in ["writev", "recvfrom", "fsync", "renameat"] {
         for nth in 1.. {
             let finished = node.doomed_add("one", calls, nth).run().success();
             let claims = space.claims();

@@ -353,7 +353,7 @@ fn a_kill_at_any_step_of_binding_or_letting_go_neither_doubles_nor_strands_an_ad
     let space = Space::new(&cluster, "cut");
     let [a, b] = nodes(space, "10.5.0.0/16");
     let mut members = 0;
-    for (verb, calls) in [("ADD", "writev"), ("ADD", "rename"), ("DEL", "writev")] {
+    for (verb, calls) in [("ADD", "writev"), ("ADD", "renameat"), ("DEL", "writev")] {
         for nth in 1.. {
             let name = format!("db-{members}");
             members += 1;

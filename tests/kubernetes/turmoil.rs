@@ -38,7 +38,7 @@ impl Runtimes {
             0 => ("killed", node.doomed(call, SENDS, nth + 2)),
             1 => (
                 "killed",
-                node.doomed(call, "rename,unlink,pwrite64,fsync", nth / 3 + 1),
+                node.doomed(call, "renameat,unlink,pwrite64,fsync", nth / 3 + 1),
             ),
             2 => {
                 let how = format!("error=ECONNRESET:when={}+", nth + 4);
@@ -149,7 +149,7 @@ fn turmoil(seed: u64) {
             match random.u8(..4) {
                 _ if is_old(index) => {}
                 0 => runtimes.member(space, node, random),
-                1 => _ = node.doomed_gc("writev,rename,unlink", random.u32(4..20)),
+                1 => _ = node.doomed_gc("writev,renameat,unlink", random.u32(4..20)),
                 2 => _ = node.cli(&["gc"]),
                 _ => {}
             }

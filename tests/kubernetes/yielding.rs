@@ -171,7 +171,7 @@ fn a_kill_at_any_step_of_a_halving_leaves_every_lease_claimed_in_either_release(
     let ipam = json!({"pools": "10.2.0.0/29", "blockSize": 29});
     let [mut owner, mut other] = ["a", "b"].map(|name| space.node(name, ipam.clone()));
     let (mut interrupted, mut round) = (0, 0);
-    for calls in ["writev", "rename", "unlink"] {
+    for calls in ["writev", "renameat", "unlink"] {
         for nth in 1.. {
             round += 1;
             let mut held = BTreeSet::new();
