@@ -54,6 +54,7 @@ pub fn try_lease(
         let is_refusal = matches!(step, Ok(Step::Held(_)) | Err(Refusal::Full { .. }));
         if is_refusal && !doubtful_boots.is_empty() {
             records.tx.end_boots(&doubtful_boots)?;
+            records.reconcile_unchecked_lease_files(view)?;
             continue;
         }
         match step? {

@@ -33,7 +33,11 @@ impl Transaction<'_> {
             return Ok(());
         }
         for (entry, lease) in self.leases()? {
-            if boots.contains(&lease.since.boot) && !lease.is_persistent() {
+            // Such a boot had only taken host-local's file in, and the pod may be a third host's.
+            // The file stays, to be taken in again.
+            if self.hosts.may_be_shared() && lease.is_unproven() {
+                self.distrust_lease_files();
+            } else if boots.contains(&lease.since.boot) && !lease.is_persistent() {
                 self.reclaim(&entry, "a reboot ended it")?;
             }
         }
