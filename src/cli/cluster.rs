@@ -7,7 +7,7 @@ use super::configs::Subject;
 use super::output::warn;
 use super::status::Result;
 use crate::cluster::Collected;
-use crate::inspect::cluster::Progress;
+use crate::inspect::cluster::ShowProgress;
 use crate::kube::{Api, ApiError};
 use crate::source::ClusterLedger;
 
@@ -20,7 +20,7 @@ pub const API_TIME: Duration = Duration::from_secs(300);
 /// report a failure is only a warning, since the credentials may be meant for that alone.
 pub fn read<T>(
     subject: &Subject,
-    work: impl FnOnce(&Api, Progress) -> std::result::Result<T, ApiError>,
+    work: impl FnOnce(&Api, ShowProgress) -> std::result::Result<T, ApiError>,
 ) -> Result<Option<T>> {
     let Some(access) = &subject.cluster else {
         return Ok(None);

@@ -13,6 +13,9 @@ use crate::host;
 use crate::recovery::{Records, State};
 use crate::store::{Freed, Mode, Scope, Transaction};
 
+/// The warning for a spare block that could not be returned.
+pub const SPARE_LEFT: &str = "a spare block is left for `block-ipam gc`";
+
 #[derive(Debug, Default, Serialize)]
 pub struct Changes {
     pub freed: Vec<Freed>,

@@ -15,7 +15,7 @@ pub use add::{Outcome, open_blocks, prepare, try_lease};
 pub use check::check;
 pub use del::{del, may_have_spares};
 pub use error::Error;
-pub use gc::{Changes, collect, gc, remove_spares};
+pub use gc::{Changes, SPARE_LEFT, collect, gc, remove_spares};
 pub use lease::Request;
 pub use network::{LastView, Network};
 pub use release::{Target, release};

@@ -53,10 +53,9 @@ impl<'a> Network<'a> {
     }
 
     /// For tidying up that the caller's own work does not depend on, so that failing is no error.
-    pub fn leave_for_gc(&self, what: &str, tidied: std::result::Result<(), impl Display>) {
+    pub fn warn_if_failed(&self, consequence: &str, tidied: std::result::Result<(), impl Display>) {
         if let Err(error) = tidied {
-            let warning = format_args!("{what} is left for `block-ipam gc`: {error}");
-            self.state.log.warn(warning);
+            self.state.log.warn(format_args!("{consequence}: {error}"));
         }
     }
 

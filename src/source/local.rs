@@ -28,6 +28,6 @@ pub fn gc(network: &Network, last_view: LastView, mode: Mode) -> Result<Changes>
 
 pub fn return_spares(network: &Network, last_view: LastView, mut tx: Transaction) {
     if let Some(view) = last_view(tx.now()) {
-        network.leave_for_gc("a spare block", node::remove_spares(&mut tx, &view));
+        network.warn_if_failed(node::SPARE_LEFT, node::remove_spares(&mut tx, &view));
     }
 }

@@ -1,4 +1,4 @@
-//! Where a network's files are.
+//! A network's folder, and the locks in it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -93,9 +93,7 @@ impl Store {
     pub(super) fn cluster_cache_path(&self, node: &str) -> PathBuf {
         self.nodes.join(escape_name(node)).join(".kept.json")
     }
-}
 
-impl Store {
     /// host-local's lease files, whether or not we have adopted them.
     pub fn lease_files(&self) -> Result<BTreeMap<Address, LeaseFile>> {
         self.host_local.leases()

@@ -32,6 +32,12 @@ fn recorded(release: &str, mode: Mode, pods: &[&str]) -> Node {
                     &format!("nsid={}:", hosts_cookie()),
                 );
             }
+            if let Some(mount) = fixture.lease_word(pod, "mnt") {
+                fixture.replace(
+                    &format!(" mnt={mount} "),
+                    &format!(" mnt={} ", root_mount()),
+                );
+            }
             netns.configure(&added.addresses());
             let inode = fixture.lease_word(pod, "inode").unwrap();
             fixture.replace(
@@ -44,6 +50,15 @@ fn recorded(release: &str, mode: Mode, pods: &[&str]) -> Node {
     }
     fixture.copy_to(&node.network);
     node
+}
+
+/// The ID of the mount at `/`, by which a stored lease may name this mount namespace.
+fn root_mount() -> String {
+    let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap();
+    let root = mounts
+        .lines()
+        .rfind(|line| line.split(' ').nth(4) == Some("/"));
+    root.unwrap().split(' ').next().unwrap().to_owned()
 }
 
 /// The number by which a lease names this host's netns.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::census::Census;
 use super::networks::{Claim, Network};
 use super::pods::PodAddress;
-use super::reader::{Progress, Reader};
+use super::reader::{Reader, ShowProgress};
 use crate::address::Span;
 use crate::inspect::report::Kind;
 use crate::kube::{Api, Result};
@@ -55,7 +55,7 @@ enum Scope<'a> {
 impl Census {
     /// What is wrong. Claims and pods are read at different times, so a finding counts only if it
     /// holds both for the claims from before the pods were read and for those from after.
-    pub fn audit(&mut self, api: &Api, progress: Progress) -> Result<Vec<ClusterFinding>> {
+    pub fn audit(&mut self, api: &Api, progress: ShowProgress) -> Result<Vec<ClusterFinding>> {
         let before = self.findings();
         if before.is_empty() {
             return Ok(Vec::new());

@@ -2,7 +2,7 @@
 
 use super::networks::Network;
 use super::pods::{Attachments, PodAddress};
-use super::reader::{Progress, Reader};
+use super::reader::{Reader, ShowProgress};
 use crate::address::AddressSet;
 use crate::kube::{Api, Result};
 use crate::source::ClusterLedger;
@@ -18,7 +18,7 @@ pub struct Census {
 
 impl Census {
     /// With a `node`, only its pods are read.
-    pub fn take(api: &Api, node: Option<&str>, progress: Progress) -> Result<Census> {
+    pub fn take(api: &Api, node: Option<&str>, progress: ShowProgress) -> Result<Census> {
         let mut reader = Reader::new(api, progress);
         let mut census = Census {
             networks: reader.networks()?,
@@ -43,9 +43,7 @@ impl Census {
         let all = self.networks.iter().enumerate();
         all.filter(|(_, it)| it.ledger.is_some() || it.has_pods || self.networks.len() == 1)
     }
-}
 
-impl Census {
     pub(super) fn place_pods(&mut self) {
         let is_secondary = |it: &Network| self.attachments.values().any(|by| by.network == it.name);
         let candidates = Vec::from_iter(self.networks.iter().map(|network| Candidate {
@@ -91,15 +89,15 @@ impl Census {
     }
 }
 
-pub(super) struct Candidate<'a> {
-    pub(super) network: &'a Network,
-    pub(super) extent: AddressSet,
-    pub(super) is_secondary: bool,
+struct Candidate<'a> {
+    network: &'a Network,
+    extent: AddressSet,
+    is_secondary: bool,
 }
 
 impl Candidate<'_> {
     /// How well an address of the network called `name`, or of the primary one, fits. Lower is better.
-    pub(super) fn rank(&self, held: &PodAddress, name: Option<&str>) -> Option<u8> {
+    fn rank(&self, held: &PodAddress, name: Option<&str>) -> Option<u8> {
         let network = self.network;
         if !self.extent.contains(held.address) {
             return None;

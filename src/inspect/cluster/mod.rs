@@ -10,5 +10,5 @@ mod usage;
 
 pub use audit::ClusterFinding;
 pub use census::Census;
-pub use reader::Progress;
+pub use reader::ShowProgress;
 pub use usage::{Filter, NetworkUsage, PodView, PoolView};

@@ -3,16 +3,16 @@
 use crate::kube::{Api, ApiError, Result};
 
 /// Is told what is being read, and how many have been so far.
-pub type Progress<'a> = &'a dyn Fn(&str, usize);
+pub type ShowProgress<'a> = &'a dyn Fn(&str, usize);
 
 pub(super) struct Reader<'a> {
     pub(super) api: &'a Api,
-    pub(super) progress: Progress<'a>,
+    pub(super) progress: ShowProgress<'a>,
     pub(super) warnings: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(api: &'a Api, progress: Progress<'a>) -> Reader<'a> {
+    pub(super) fn new(api: &'a Api, progress: ShowProgress<'a>) -> Reader<'a> {
         Reader {
             api,
             progress,

@@ -266,7 +266,8 @@ impl<'a> Add<'a> {
         let leased = grants.map(|grant| Address::from(grant.address.addr()));
         let unused = std::mem::take(&mut self.allocated).minus(&leased.collect());
         if !unused.is_empty() && !result.as_ref().is_err_and(cluster::Error::is_unanswered) {
-            (self.source.network).leave_for_gc("an unused address", self.source.refresh(lock));
+            let consequence = "an unused address is left for `block-ipam gc`";
+            (self.source.network).warn_if_failed(consequence, self.source.refresh(lock));
         }
     }
 }

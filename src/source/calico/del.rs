@@ -40,11 +40,9 @@ impl Calico<'_> {
     /// It runs even where the network has no state, which its claims may have outlived.
     pub fn gc(&self, mode: Mode) -> Result<Changes> {
         let mut changes = node::gc(self.network, &|now| self.last_view(now), mode)?;
-        if mode == Mode::Write
-            && let Err(error) = self.refresh_now(PATIENTLY)
-        {
-            let warning = format_args!("spare blocks could not be returned: {error}");
-            self.network.state.log.warn(warning);
+        if mode == Mode::Write {
+            let refreshed = self.refresh_now(PATIENTLY);
+            (self.network).warn_if_failed("spare blocks could not be returned", refreshed);
         }
         changes.note_returned(self.network, mode)?;
         Ok(changes)
@@ -66,7 +64,7 @@ impl Calico<'_> {
         } else {
             Ok(())
         };
-        self.network.leave_for_gc("a spare block", returned);
+        self.network.warn_if_failed(node::SPARE_LEFT, returned);
     }
 
     fn are_all_marked(&self, addresses: &[Address]) -> bool {

@@ -37,7 +37,7 @@ impl Kubernetes<'_> {
         let is_awaited = !spare.intersect(&awaited).is_empty();
         let lock = (self.cluster).lock(if is_awaited { PATIENTLY } else { patience });
         let returned = lock.and_then(|lock| cluster::give_back_spares(self, &lock, None));
-        self.network.leave_for_gc("a spare block", returned);
+        self.network.warn_if_failed(node::SPARE_LEFT, returned);
     }
 
     /// Before a DEL that finds no record: `adopt` may have claimed the attachment's address for this
@@ -55,7 +55,7 @@ impl Kubernetes<'_> {
         if refreshed.is_err() && is_first_call {
             state.log.note_record();
         }
-        let address = format!("any address that whereabouts gave {by}");
-        self.network.leave_for_gc(&address, refreshed);
+        let left = format!("any address that whereabouts gave {by} is left for `block-ipam gc`");
+        self.network.warn_if_failed(&left, refreshed);
     }
 }

@@ -47,7 +47,8 @@ impl Add<'_> {
         let mut bound = Bound::default();
         let result = self.hold_and_lease(&lock, workload, &mut bound);
         if result.is_err() && !bound.held.is_empty() {
-            (source.network).leave_for_gc("an unused address", source.refresh(&lock));
+            let consequence = "an unused address is left for `block-ipam gc`";
+            (source.network).warn_if_failed(consequence, source.refresh(&lock));
         }
         result
     }
