@@ -47,6 +47,8 @@ mod kube;
 mod node;
 mod recovery;
 mod routes;
+#[cfg(test)]
+mod simulation;
 mod source;
 mod store;
 

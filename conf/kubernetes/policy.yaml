@@ -97,6 +97,40 @@ spec:
   policyName: block-ipam-own-claims
   validationActions: [Deny]
 ---
+# Another node would take a deleted claim's block, and give out the addresses of its pods. block-ipam's
+# own deletes name the version that they mean; kubectl's do not.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: block-ipam-keep-claims
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [block-ipam.io]
+        apiVersions: ["*"]
+        operations: [DELETE]
+        resources: [blockclaims]
+  matchConditions:
+    - name: is-no-node
+      expression: "!('system:nodes' in request.userInfo.groups)"
+  validations:
+    - expression: >-
+        request.options.?preconditions.?resourceVersion.hasValue() ||
+        request.options.?gracePeriodSeconds.orValue(1) == 0
+      message: >-
+        pods may be using this claim's addresses; run `block-ipam gc` on its node, or
+        `block-ipam release --node` if that is off, or add --force
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: block-ipam-keep-claims
+spec:
+  policyName: block-ipam-keep-claims
+  validationActions: [Deny]
+---
 # A node can make a mirror pod of any name, and could then hold that member's or VM's address. A
 # kubelet's own mirror pods end in its node's name.
 apiVersion: admissionregistration.k8s.io/v1

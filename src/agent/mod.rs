@@ -1,56 +1,56 @@
-//! What a node's optional long-running process adds to the watcher. No call depends on it.
+//! What a node's optional long-running process does beside keeping the routes. No call depends on it.
 
+mod claim_again;
 mod http;
 mod yielder;
 
 pub use http::MetricsServer;
 
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::io;
 
-use crate::routes::{self, Error, Event, REVIEW_EVERY, Watched, Watcher};
+use crate::routes::{Event, Following, REVIEW_EVERY, Watched};
+use claim_again::ClaimKeeper;
 use yielder::Yielder;
 
-/// Follows the cluster for as long as some network has the `kubernetes` ledger.
+/// Looks after the node's claims, in the networks that have the `kubernetes` ledger.
 pub struct Agent {
-    routes: bool,
-    wake: SyncSender<()>,
-    changes: Receiver<()>,
-    following: Option<(Watcher, Yielder)>,
+    following: Following,
+    keeper: ClaimKeeper,
+    yielder: Option<Yielder>,
 }
 
 impl Agent {
-    pub fn new(routes: bool) -> Agent {
-        let (wake, changes) = mpsc::sync_channel(1);
+    pub fn new(following: Following) -> Agent {
         Agent {
-            routes,
-            wake,
-            changes,
-            following: None,
+            yielder: Some(Yielder::new(following.also())),
+            ..Agent::without_yielding(following)
         }
     }
 
-    /// The first of `networks` says how the cluster is reached.
-    pub fn pass(&mut self, networks: &mut [Watched]) -> Result<Vec<Event>, Error> {
-        let access = networks.first().map(|first| first.access.clone());
-        (self.following).take_if(|(watcher, _)| Some(&watcher.access) != access.as_ref());
-        let Some(access) = access else {
-            return Ok(Vec::new());
-        };
-        let (watcher, yielder) = match &mut self.following {
-            Some(following) => following,
-            none => none.insert((
-                Watcher::start(&access, &self.wake, self.routes)?,
-                Yielder::start(&access, &self.wake)?,
-            )),
-        };
-        let mut events = watcher.pass(networks)?;
-        events.extend(yielder.pass(networks, &watcher.claims));
+    /// It only claims again what the cluster forgets.
+    pub fn without_yielding(following: Following) -> Agent {
+        Agent {
+            following,
+            keeper: ClaimKeeper::default(),
+            yielder: None,
+        }
+    }
+
+    pub fn pass(&mut self, networks: &[Watched]) -> io::Result<Vec<Event>> {
+        let claims = self.following.claims(networks)?;
+        let mut events = Vec::new();
+        if let Some(claims) = &claims {
+            events.extend(self.keeper.pass(networks, claims));
+        }
+        if let Some(yielder) = &mut self.yielder {
+            events.extend(yielder.pass(networks, claims.as_ref())?);
+        }
         Ok(events)
     }
 
     /// Returns when the next pass is due.
     pub fn wait(&self) {
-        let due = self.following.as_ref().and_then(|(_, it)| it.due_in());
-        routes::wait_for(&self.changes, due.unwrap_or(REVIEW_EVERY));
+        let due = self.yielder.as_ref().and_then(Yielder::due_in);
+        self.following.wait(due.unwrap_or(REVIEW_EVERY));
     }
 }

@@ -1,18 +1,17 @@
 //! When to answer other nodes' requests, and when to write `status.used`.
 
 use std::io;
-use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
-use crate::config::Access;
-use crate::routes::{Event, Watched};
+use crate::host;
+use crate::routes::{Event, Followed, Watched};
 use crate::source::kubernetes::{AddressRequest, BlockClaim, Mirror};
 
 /// While a request stays open, a DEL may make an address idle, and no event tells of that.
 const ANSWER_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Yielder {
-    requests: Mirror<AddressRequest>,
+    requests: Followed<AddressRequest>,
     /// The versions of the requests that were open at the last pass.
     seen: Vec<String>,
     answer_at: Option<Instant>,
@@ -20,58 +19,64 @@ pub struct Yielder {
 }
 
 impl Yielder {
-    pub fn start(access: &Access, wake: &SyncSender<()>) -> io::Result<Yielder> {
-        Ok(Yielder {
-            requests: Mirror::start(access, wake)?,
+    pub fn new(requests: Followed<AddressRequest>) -> Yielder {
+        Yielder {
+            requests,
             seen: Vec::new(),
             answer_at: None,
-            published: Instant::now(),
-        })
+            published: host::instant(),
+        }
     }
 
     pub fn due_in(&self) -> Option<Duration> {
-        (self.answer_at).map(|at| at.saturating_duration_since(Instant::now()))
+        self.answer_at.map(host::time_until)
     }
 
-    pub fn pass(&mut self, networks: &[Watched], claims: &Mirror<BlockClaim>) -> Vec<Event> {
-        let requests = self.requests.contents();
-        let open = Vec::from_iter(requests.iter().filter(|it| !it.has_expired()).cloned());
-        let unseen = |error| Event::Warning(format!("other nodes' requests are unseen: {error}"));
-        let mut events = Vec::from_iter(requests.problem.as_ref().map(unseen));
-        drop(requests);
-        let claims = claims.contents();
-        if claims.listings == 0 || claims.problem.is_some() {
+    pub fn pass(
+        &mut self,
+        networks: &[Watched],
+        claims: Option<&Mirror<BlockClaim>>,
+    ) -> io::Result<Vec<Event>> {
+        let Some((requests, claims)) = self.requests.through(networks)?.zip(claims) else {
             self.answer_at = None;
-            return events;
-        }
-        let claims = Vec::from_iter(claims.iter());
+            return Ok(Vec::new());
+        };
+        let clock = requests.contents().clock;
+        let open = requests.select(|request| request.is_open(clock));
+        let unseen = |error| Event::Warning(format!("other nodes' requests are unseen: {error}"));
+        let mut events = Vec::from_iter(requests.contents().problem.as_ref().map(unseen));
+        let Some(count) = claims.contents().count_if_current() else {
+            self.answer_at = None;
+            return Ok(events);
+        };
 
-        let answers = self.is_time_to_answer(&open, claims.len());
-        let publishes = self.published.elapsed() >= between_publications(claims.len());
+        let answers = self.is_time_to_answer(&open, count);
+        let publishes = host::instant() >= self.published + between_publications(count);
         if publishes {
-            self.published = Instant::now();
+            self.published = host::instant();
         }
         for watched in networks.iter().filter(|_| answers || publishes) {
+            let own = claims.select(|claim| watched.owns(claim));
             let done = watched.open(|source| {
                 if answers {
-                    source.answer_requests(&open, &claims)?;
+                    let claimed = source.covered_by(claims.contents().iter());
+                    source.answer_requests(&open, claimed, &own)?;
                 }
                 if publishes {
-                    source.publish_use(&claims)?;
+                    source.publish_use(&own)?;
                 }
                 Ok(())
             });
-            let name = &watched.config.locator.name;
-            events.extend(
-                done.err()
-                    .map(|it| Event::Warning(format!("network {name}: {it}"))),
-            );
+            if let Err(error) = done {
+                let name = &watched.config.locator.name;
+                events.push(Event::Warning(format!("network {name}: {error}")));
+            }
         }
-        events
+        Ok(events)
     }
 
     fn is_time_to_answer(&mut self, open: &[AddressRequest], claims: usize) -> bool {
-        let now = Instant::now();
+        let now = host::instant();
         let versions = Vec::from_iter(open.iter().map(|it| it.metadata.resource_version.clone()));
         let has_news = versions.iter().any(|it| !self.seen.contains(it));
         self.seen = versions;

@@ -41,6 +41,9 @@ pub struct Claim {
     /// Addresses that are ours for one lease each, and go back to the ledger when it ends.
     #[serde(default)]
     pub per_lease: AddressSet,
+    /// It only keeps one lease's address from others, inside a block that is not the node's.
+    #[serde(default)]
+    pub is_guard: bool,
 }
 
 impl Claim {

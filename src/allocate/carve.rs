@@ -23,7 +23,7 @@ pub fn whole_block(
 }
 
 /// The blocks of that family and size that overlap `addresses`.
-fn widened(addresses: &AddressSet, family: Family, size: u8) -> AddressSet {
+pub(super) fn widened(addresses: &AddressSet, family: Family, size: u8) -> AddressSet {
     let spans = addresses.spans().filter(|it| it.first.family() == family);
     let widen = |span: Span| Span {
         first: Span::from(span.first.block(size)).first,
@@ -57,12 +57,15 @@ pub struct Room<'a> {
     pub seen: AddressSet,
     /// What a new claim must not overlap.
     pub taken: AddressSet,
+    /// As in a [`BlockRequest`](super::BlockRequest).
+    pub resting: &'a [Address],
 }
 
 impl Room<'_> {
     /// A block of the full size, if the pool's sizing allows one. `index` is as for [`whole_block`].
     pub fn whole_block(&self, index: u128) -> Option<IpNet> {
-        let block = whole_block(&self.seen, &self.taken, self.pool.block_size, index);
+        let size = self.pool.block_size;
+        let block = self.most_rested(|wanted| whole_block(wanted, &self.taken, size, index));
         block.filter(|_| self.allows_whole_blocks())
     }
 
@@ -72,7 +75,15 @@ impl Room<'_> {
         if whole.is_some() || self.pool.sizing == Sizing::WholeOnly {
             return whole;
         }
-        next_block(&self.seen, &self.taken, self.share(), index)
+        self.most_rested(|wanted| next_block(wanted, &self.taken, self.share(), index))
+    }
+
+    /// A block `around` an address that is not resting, or else around the one that has rested longest.
+    fn most_rested(&self, around: impl Fn(&AddressSet) -> Option<IpNet>) -> Option<IpNet> {
+        let is_free = |ip: &&Address| self.seen.contains(**ip) && !self.taken.contains(**ip);
+        around(&self.seen.minus(&self.resting.iter().copied().collect()))
+            .or_else(|| around(&AddressSet::of(*self.resting.iter().find(is_free)?)))
+            .or_else(|| around(&self.seen))
     }
 
     pub fn block_around(&self, address: Address) -> Option<IpNet> {
@@ -135,6 +146,26 @@ mod tests {
     }
 
     #[test]
+    fn a_claim_goes_around_an_address_that_is_not_resting_or_has_rested_longest() {
+        let pool = &pool("10.0.0.0/27", Shrinking);
+        let resting = &["10.0.0.9", "10.0.0.7", "10.0.0.8"].map(|it| it.parse().unwrap());
+        for (taken, expected) in [
+            ("", "10.0.0.10/32"),
+            ("10.0.0.10", "10.0.0.9/32"),
+            ("10.0.0.9-10.0.0.10", "10.0.0.7/32"),
+        ] {
+            let (seen, taken) = (set("10.0.0.7-10.0.0.10"), set(taken));
+            let room = Room {
+                pool,
+                seen,
+                taken,
+                resting,
+            };
+            assert_eq!(room.best_block(0).unwrap().to_string(), expected);
+        }
+    }
+
+    #[test]
     fn a_claim_shrinks_with_what_is_unclaimed_unless_its_size_is_fixed() {
         let most = "10.0.0.0-10.0.255.15";
         for (cidr, sizing, taken, expected) in [
@@ -155,7 +186,12 @@ mod tests {
         ] {
             let pool = &pool(cidr, sizing);
             let (seen, taken) = (pool.eligible.clone(), set(taken));
-            let room = Room { pool, seen, taken };
+            let room = Room {
+                pool,
+                seen,
+                taken,
+                resting: &[],
+            };
             let block = room.best_block(20);
             assert_eq!(
                 block.map(|it| it.prefix_len()),
@@ -182,7 +218,12 @@ mod tests {
             ("10.0.0.0/26 10.0.9.9", "10.0.9.0/26"),
         ] {
             let (seen, taken) = (pool.eligible.clone(), set(taken));
-            let room = Room { pool, seen, taken };
+            let room = Room {
+                pool,
+                seen,
+                taken,
+                resting: &[],
+            };
             for index in [0, 9, 1000] {
                 let address = room.single(index).unwrap();
                 assert!(set(block).minus(&room.taken).contains(address), "{address}");
@@ -200,7 +241,14 @@ mod tests {
             let seen = pool.eligible.intersect(&set("10.0.0.0/20"));
             let taken = set(taken);
             assert_eq!(
-                Room { pool, seen, taken }.whole_block(0).is_some(),
+                Room {
+                    pool,
+                    seen,
+                    taken,
+                    resting: &[]
+                }
+                .whole_block(0)
+                .is_some(),
                 is_whole
             );
         }

@@ -34,6 +34,7 @@ pub fn claim(cidr: &str) -> Claim {
         },
         leasable: AddressSet::of(cidr),
         per_lease: AddressSet::default(),
+        is_guard: false,
         cidr,
     }
 }

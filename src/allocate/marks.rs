@@ -55,9 +55,12 @@ impl Marking {
         if share.is_borrowed {
             return AddressSet::default();
         }
-        let busy = held.intersect(&share.marked.union(&share.free));
+        let busy = held
+            .intersect(&share.marked.union(&share.free))
+            .minus(&share.given_up);
         let unheld = |set: &AddressSet| set.intersect(&self.markable).minus(held);
-        let (idle, free) = (unheld(&share.marked), unheld(&share.free).size() as usize);
+        let idle = unheld(&share.marked).minus(&share.given_up);
+        let free = unheld(&share.free.union(&share.given_up)).size() as usize;
         let mut count = (idle.size() as usize).saturating_sub(self.headroom.saturating_sub(free));
         if count > 2 * self.run {
             count = self.run;
@@ -158,6 +161,17 @@ mod tests {
             let found = marking("10.0.0.0/16", 29, Open).keep(&share(before), &at(before, "MAC!"));
             assert_eq!(found, at(kept, "k"), "{before}");
         }
+    }
+
+    #[test]
+    fn marks_that_were_given_up_are_not_kept_when_a_restore_brings_them_back() {
+        let picture = ".Mmmmm..";
+        let share = Share {
+            given_up: at("...ggg..", "g"),
+            ..share(picture)
+        };
+        let found = marking("10.0.0.0/16", 29, Open).keep(&share, &at(picture, "M"));
+        assert_eq!(found, at(".kk.....", "k"));
     }
 
     #[test]

@@ -16,8 +16,6 @@ mod own_claim;
 mod reconcile;
 mod recover;
 mod refusal;
-#[cfg(test)]
-mod simulation;
 mod sticky;
 mod verdict;
 mod view;
@@ -37,7 +35,7 @@ pub use lease_file::{FileAction, LeaseFile, SETTLING_TIME, file_action};
 pub use marks::Marking;
 pub use next_step::{Attempt, Step, Tried};
 pub use own_claim::{Origin, OwnClaim, Share};
-pub use reconcile::{Action, History, reconcile};
+pub use reconcile::{Action, reconcile};
 pub use recover::{Roster, Unrecorded, placeholder};
 pub use refusal::Refusal;
 pub use sticky::{Binding, Move, Workload, WorkloadKind, next_move};

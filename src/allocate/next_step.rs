@@ -232,6 +232,7 @@ impl<'a> Attempt<'a> {
             local: self.covered.clone(),
             on_request: self.view.layout.on_request(),
             in_use: held.fold(known, |all, held| all.union(&held)),
+            resting: Vec::new(),
             may_add_block: self.may_add_block(pool),
         }
     }

@@ -8,7 +8,12 @@ use crate::address::{Address, AddressSet};
 #[derive(Clone, Debug, Default)]
 pub struct Share {
     pub marked: AddressSet,
+    /// Addresses that must not become leasable, because the node does not know them as its own. A
+    /// restore may have brought back their marks, or freed them, after others have had them.
+    pub given_up: AddressSet,
     pub free: AddressSet,
+    /// What Calico itself has allocated for the node, to its pods and tunnels.
+    pub for_node: AddressSet,
     /// The addresses allocated in this network by any plugin, each with its container's ID.
     pub containers: Vec<(Address, String)>,
     /// The block is routed to another node, or to none.

@@ -3,17 +3,9 @@
 use ipnet::IpNet;
 
 use super::block::{Block, Claim, blocks_in};
-use super::own_claim::{Origin, OwnClaim};
+use super::own_claim::OwnClaim;
 use super::view::{Ownership, View};
 use crate::address::AddressSet;
-
-/// What could explain a claim that has no file.
-pub enum History {
-    /// A claim was cut short, or nothing is remembered: any claim may be one that the node needs.
-    Incomplete,
-    /// The node has relied on, or lost the records of, only these addresses.
-    Complete(AddressSet),
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
@@ -25,12 +17,13 @@ pub enum Action {
     Return(Claim),
 }
 
-/// `view` has the claims that are confirmed and have a file; `listed` has all of them.
+/// `view` has the claims that are confirmed and have a file; `listed` has all of them. `unrecorded`
+/// are the addresses that pods of the node may be using, though no file says so.
 pub fn reconcile(
     view: &View,
     blocks: &[Block],
     listed: &[OwnClaim],
-    history: &History,
+    unrecorded: &AddressSet,
 ) -> Vec<Action> {
     let is_settled = |block: &Block| {
         let ownership = view.ownership(block);
@@ -46,25 +39,31 @@ pub fn reconcile(
         let cidr = own.claim.cidr;
         let (same, others): (Vec<&Block>, Vec<&Block>) =
             blocks_in(blocks, cidr).partition(|block| block.id.cidr == cidr);
+        let is_relied_on = |block: &&Block| listed.iter().any(|it| it.claim.backs(block));
+        let is_of_another_source = |block: &&Block| view.ownership(block) == Ownership::OtherSource;
+        let is_needed = match same.first() {
+            // A file may have two claims, of which one is a guard.
+            Some(file) => own.claim.backs(file) || !is_relied_on(file),
+            // A restored etcd brings back claims that were given up, and whose addresses other
+            // nodes may now be using. So a claim with no file is taken up only for a reason.
+            None => {
+                !others.iter().any(is_relied_on)
+                    && (own.origin.is_made_by_adopt()
+                        || unrecorded.overlaps(cidr)
+                        || others.iter().any(is_of_another_source))
+            }
+        };
+        if !is_needed {
+            actions.push(Action::Return(own.claim.clone()));
+            continue;
+        }
         let is_claimed = |block: &Block| listed.iter().any(|it| it.claim.cidr == block.id.cidr);
         // For as long as the whole has its file, the halves' files are only copies.
         let is_in_use = same.iter().any(|block| own.claim.backs(block));
         let can_take_in =
             |block: &&Block| cidr.contains(&block.id.cidr) && (is_in_use || !is_claimed(block));
         let takes_in = !others.is_empty() && others.iter().all(can_take_in);
-        if same.is_empty() && !takes_in {
-            let is_relied_on = |block: &&Block| listed.iter().any(|it| it.claim.backs(block));
-            // A create that arrived after its call had died can overlap a claim in use. A restored
-            // etcd brings back claims that were given up, and whose blocks others may now be using.
-            if others.iter().any(is_relied_on) || others.is_empty() && is_forgotten(own, history) {
-                actions.push(Action::Return(own.claim.clone()));
-                continue;
-            }
-            if !others.is_empty() {
-                continue;
-            }
-        }
-        if handled.overlaps(cidr) {
+        if handled.overlaps(cidr) || same.is_empty() && !others.is_empty() && !takes_in {
             continue;
         }
         if same.is_empty() || takes_in {
@@ -81,26 +80,20 @@ pub fn reconcile(
         let is_handled = AddressSet::of(block.id.cidr).minus(&handled).is_empty();
         if is_ours && !is_handled && !is_settled(block) {
             actions.push(Action::Confirm(block.id.cidr));
+            handled = handled.union(&AddressSet::of(block.id.cidr));
         }
     }
     actions
 }
 
-fn is_forgotten(own: &OwnClaim, history: &History) -> bool {
-    match history {
-        History::Complete(known) => own.origin == Origin::Node && !known.overlaps(own.claim.cidr),
-        History::Incomplete => false,
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::super::Claims;
     use super::super::examples::{Example, blocks, claim};
+    use super::super::{Claims, Origin};
     use super::*;
 
     /// Claims are written `FIRST/PREFIX`, then `!` if confirmed or `+` if `adopt` made it.
-    fn actions(files: &str, claims: &str, history: History) -> String {
+    fn actions(files: &str, claims: &str, unrecorded: &AddressSet) -> String {
         let own = |word: &str| OwnClaim {
             inherited_by: None,
             claim: claim(&format!("10.0.0.{}", word.trim_end_matches(['!', '+']))),
@@ -121,7 +114,7 @@ mod tests {
             Action::Confirm(cidr) => format!("confirm {cidr}"),
             Action::Return(claim) => format!("return {}", claim.cidr),
         };
-        let actions = reconcile(&view, &blocks(files), &listed, &history);
+        let actions = reconcile(&view, &blocks(files), &listed, unrecorded);
         let words = Vec::from_iter(actions.into_iter().map(word));
         words.join(", ").replace("10.0.0.", "")
     }
@@ -150,7 +143,7 @@ mod tests {
                 "adopt 0/29, confirm 0/29",
             ),
         ] {
-            let found = actions(files, claims, History::Incomplete);
+            let found = actions(files, claims, &AddressSet::all());
             assert_eq!(found, expected, "files {files}, claims {claims}");
         }
     }
@@ -173,20 +166,26 @@ mod tests {
             ),
             ("", "0/31 2/31 0/30", "adopt 0/30, confirm 0/30"),
         ] {
-            let found = actions(files, claims, History::Incomplete);
+            let found = actions(files, claims, &AddressSet::all());
             assert_eq!(found, expected, "files {files}, claims {claims}");
         }
     }
 
     #[test]
     fn a_claim_that_the_node_had_given_up_goes_back_unused() {
-        let known = || History::Complete(AddressSet::of(claim("10.0.0.4/30").cidr));
-        for (claims, expected) in [
-            ("0/30", "return 0/30"),
-            ("4/30", "adopt 4/30, confirm 4/30"),
-            ("0/30+", "adopt 0/30, confirm 0/30"),
+        let lost = AddressSet::of(claim("10.0.0.8/30").cidr);
+        for (files, claims, expected) in [
+            ("", "0/30", "return 0/30"),
+            ("", "8/30", "adopt 8/30, confirm 8/30"),
+            ("", "0/30+", "adopt 0/30, confirm 0/30"),
+            // The whole that it had halved, and a piece that it had before it got the whole.
+            ("0:#.", "0/30", "return 0/30, confirm 0/31"),
+            ("0:#...", "1/32", "return 1/32, confirm 0/30"),
+            ("0:#.:file", "0/30", "adopt 0/30, confirm 0/30"),
+            // A splitting that was cut short.
+            ("0:.#.. 1:#", "", "confirm 0/30"),
         ] {
-            assert_eq!(actions("", claims, known()), expected, "{claims}");
+            assert_eq!(actions(files, claims, &lost), expected, "{files} {claims}");
         }
     }
 }

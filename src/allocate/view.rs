@@ -24,6 +24,8 @@ pub struct BlockRequest {
     pub on_request: AddressSet,
     /// Where blocks are shared: addresses that the node could not lease, though they may be free.
     pub in_use: AddressSet,
+    /// What the node has freed within the reuse delay and then given back, the earliest first.
+    pub resting: Vec<Address>,
     /// Whether the node is below its limit of blocks. If not, only a block that it has may grow.
     pub may_add_block: bool,
 }
@@ -97,6 +99,8 @@ pub struct View<'a> {
     pub own_ranges: AddressSet,
     /// Addresses in whose blocks others allocate too, so that a claim there is to single addresses.
     pub shared_blocks: AddressSet,
+    /// Addresses in the node's claims that pods of other nodes have.
+    pub guarded: AddressSet,
     /// Pools in which the ledger had no block for this node a moment ago, and why.
     pub exhausted: Vec<(IpNet, String)>,
     /// Addresses that the ledger has just allocated to this call, and to no other.
@@ -167,6 +171,7 @@ impl View<'_> {
                 _ => {}
             }
         }
+        contested.extend(self.guarded.spans());
         AddressSet::from(usable).minus(&contested.into())
     }
 

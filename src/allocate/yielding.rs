@@ -3,10 +3,10 @@
 use ipnet::IpNet;
 
 use super::block::{Block, BlockId, Claim, blocks_in};
-use super::carve::fitted_block;
+use super::carve::{fitted_block, widened};
 use super::view::{Ownership, View};
 use crate::address::{AddressSet, Span};
-use crate::config::Layout;
+use crate::config::{Layout, Sizing};
 
 /// Owners yield until this many addresses are unclaimed for each node that waits, so that a node
 /// with several pods to start needs few rounds.
@@ -28,12 +28,20 @@ pub fn halves(block: IpNet) -> impl Iterator<Item = IpNet> {
 /// Those of the ranges `asked` for in which too little is left beside what is `claimed`. So the
 /// first owner to answer spares the others.
 pub fn unmet(layout: &Layout, asked: &[Span], claimed: &AddressSet) -> Vec<Span> {
+    // What is left between smaller claims is of no use to a node that takes only whole blocks.
+    let strict = layout
+        .pools()
+        .filter(|pool| pool.sizing == Sizing::WholeOnly);
+    let broken = strict.fold(claimed.clone(), |broken, pool| {
+        let here = claimed.intersect(&AddressSet::of(pool.cidr));
+        broken.union(&widened(&here, pool.family(), pool.block_size))
+    });
     let is_unmet = |range: &Span| {
         if range.size() == 1 {
             return claimed.overlaps(*range);
         }
         let waiting = (asked.iter()).filter(|other| other.size() > 1 && range.overlaps(**other));
-        wanted(layout, *range).minus(claimed).size() < FOR_EACH_REQUEST * waiting.count() as u128
+        wanted(layout, *range).minus(&broken).size() < FOR_EACH_REQUEST * waiting.count() as u128
     };
     asked.iter().copied().filter(is_unmet).collect()
 }
@@ -49,9 +57,10 @@ pub fn next_yield(
     passed_over: &AddressSet,
 ) -> Option<Yield> {
     let yieldable = (view.usable(blocks, view.node))
+        .union(&view.guarded)
         .minus(&view.pinned)
         .minus(passed_over);
-    let wanted = wanted(&view.layout, range);
+    let wanted = wanted(&view.layout, range).minus(&view.guarded);
     let may_halve = view.layout.shrinks_claims();
     let candidate = |block: &Block| {
         let Ownership::ByClaim(claim) = view.ownership(block) else {
@@ -169,5 +178,16 @@ mod tests {
             let found = unmet(&layout, &ranges, &AddressSet::of(span(claimed)));
             assert_eq!(found.len(), expected, "{asked} beside {claimed}");
         }
+    }
+
+    #[test]
+    fn gaps_between_claims_do_not_meet_the_request_of_a_node_that_takes_only_whole_blocks() {
+        let mut layout = Layout::clone(&Example::Cluster.view().layout);
+        let (asked, gaps) = ([span("0-31")], ["1-2", "5-6"].map(span));
+        let claimed = AddressSet::of(asked[0]).minus(&gaps.into_iter().collect());
+        assert_eq!(unmet(&layout, &asked, &claimed), []);
+        layout.sets[0][0].sizing = Sizing::WholeOnly;
+        assert_eq!(unmet(&layout, &asked, &claimed), asked);
+        assert_eq!(unmet(&layout, &asked, &AddressSet::of(span("4-31"))), []);
     }
 }

@@ -7,11 +7,12 @@ use super::changes::Changed;
 use super::configs::Configs;
 use super::output::{Output, complain, hold_back_repeats};
 use super::place::Place;
-use super::routes::{tell, watched};
+use super::routes::{keep_claims, keep_routes, watched};
 use super::status::{Result, Status};
 use crate::agent::{Agent, MetricsServer};
 use crate::inspect::metrics::exposition;
 use crate::inspect::report::Depth;
+use crate::routes::{Following, Router, Watched};
 use crate::store::Mode;
 
 /// Keep running, and do what routes --watch, gc and metrics do
@@ -83,13 +84,19 @@ pub fn run(args: Args) -> Result<Status> {
             thread::sleep(for_gc.gc_interval);
         }
     })?;
-    let mut agent = Agent::new(!args.no_routes);
-    loop {
-        for event in agent.pass(&mut watched(&args.configs.networks_if_any()))? {
-            tell(&args.output, event)?;
-        }
-        agent.wait();
+    let [for_routes, for_claims] = Following::for_two_threads();
+    let shared = args.clone();
+    let claims = move || keep_claims(Agent::new(for_claims), &shared.output, found(&shared));
+    if args.no_routes {
+        claims();
+    } else {
+        thread::Builder::new().spawn(claims)?;
     }
+    keep_routes(Router::new(for_routes)?, &args.output, found(&args))
+}
+
+fn found(args: &Args) -> impl FnMut(&mut Vec<Watched>) {
+    |networks| *networks = watched(&args.configs.networks_if_any())
 }
 
 fn metrics(args: &Args) -> String {

@@ -1,9 +1,11 @@
-use std::sync::mpsc;
+use std::sync::Arc;
 
 use super::configs::{Configs, Gathered, Loaded};
 use super::output::{Output, PLAIN, complain, hold_back_repeats, warn};
 use super::status::{Result, Status};
-use crate::routes::{self, Adjusted, Event, Watched, Watcher};
+use crate::agent::Agent;
+use crate::host;
+use crate::routes::{self, Adjusted, Event, Following, Router, Watched};
 
 /// Route other nodes' blocks to them
 ///
@@ -33,7 +35,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Status> {
     if args.watch {
-        return watch(&args);
+        return watch(Arc::new(args));
     }
     let adjusted = routes::set(watched(&args.configs.networks()), args.dry_run)?;
     report(&args.output, &adjusted, args.dry_run)?;
@@ -42,19 +44,60 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 /// Runs until something fails.
-fn watch(args: &Args) -> Result<Status> {
+fn watch(args: Arc<Args>) -> Result<Status> {
     hold_back_repeats();
-    let mut networks = watched(&args.configs.networks());
-    let (wake, changes) = mpsc::sync_channel(1);
-    let first = networks.first().ok_or(routes::Error::NoNetwork)?;
-    let mut watcher = Watcher::start(&first.access, &wake, true)?;
-    loop {
-        routes::wait_for(&changes, routes::REVIEW_EVERY);
-        let now = Some(watched(&args.configs.networks()));
-        networks = now.filter(|now| !now.is_empty()).unwrap_or(networks);
-        for event in watcher.pass(&mut networks)? {
-            tell(&args.output, event)?;
+    if watched(&args.configs.networks()).is_empty() {
+        return Err(routes::Error::NoNetwork.into());
+    }
+    let [for_routes, for_claims] = Following::for_two_threads();
+    let (router, shared) = (Router::new(for_routes)?, args.clone());
+    host::spawn(move || {
+        let agent = Agent::without_yielding(for_claims);
+        keep_claims(agent, &shared.output, last_found(&shared.configs));
+    })?;
+    keep_routes(router, &args.output, last_found(&args.configs))
+}
+
+/// Gives the networks as they are, or as they last were if there is none now.
+fn last_found(configs: &Configs) -> impl FnMut(&mut Vec<Watched>) {
+    |networks| {
+        let now = watched(&configs.networks());
+        if !now.is_empty() {
+            *networks = now;
         }
+    }
+}
+
+/// Runs until something fails. `update` renews the list of networks before each pass.
+pub fn keep_routes(
+    mut router: Router,
+    output: &Output,
+    mut update: impl FnMut(&mut Vec<Watched>),
+) -> Result<Status> {
+    let mut networks = Vec::new();
+    loop {
+        update(&mut networks);
+        for event in router.pass(&mut networks)? {
+            tell(output, event)?;
+        }
+        router.wait();
+    }
+}
+
+/// The same for the node's claims, but for ever.
+pub fn keep_claims(
+    mut agent: Agent,
+    output: &Output,
+    mut update: impl FnMut(&mut Vec<Watched>),
+) -> ! {
+    let mut networks = Vec::new();
+    loop {
+        update(&mut networks);
+        let events = agent.pass(&networks);
+        for event in events.unwrap_or_else(|error| vec![Event::Problem(error.to_string())]) {
+            tell(output, event).unwrap_or_else(complain);
+        }
+        agent.wait();
     }
 }
 
@@ -67,7 +110,7 @@ pub fn watched(networks: &Gathered<Loaded>) -> Vec<Watched> {
     watched
 }
 
-pub fn tell(output: &Output, event: Event) -> Result<()> {
+fn tell(output: &Output, event: Event) -> Result<()> {
     match event {
         Event::Changed(adjusted) => report(output, &adjusted, false)?,
         Event::Problem(problem) => complain(problem),

@@ -33,13 +33,19 @@ pub fn give_back(
     choose: impl Fn(&View, &[Block], Moment) -> Vec<Block>,
 ) -> Result<()> {
     let state = &ledger.cluster().network.state;
+    // A block that has been retired cannot serve again before the ledger has answered.
+    if listed.is_none() {
+        ledger.check_answers(lock)?;
+    }
     for (id, claim) in retire(ledger, listed, choose)? {
         match ledger.give_back(lock, &claim) {
             Ok(()) => state
                 .begin(Scope::Room, Mode::Write)?
                 .remove_blocks(&[id])?,
             // The claim has changed. The next refresh learns how, and tries again.
-            Err(LedgerError::Conflict(_)) => {}
+            Err(LedgerError::Conflict(_)) => {
+                rare_path!("a claim has changed under its return");
+            }
             Err(error) => return Err(error.into()),
         }
     }
@@ -60,6 +66,7 @@ fn retire(
     let view = ledger.view(&cache, tx.now())?;
     let mut retired = Vec::new();
     for block in choose(&view, tx.blocks(), tx.now()) {
+        tx.remember_resting(&block, view.reuse_delay);
         let mut claims = listed.into_iter().flatten().map(|own| &own.claim);
         let claim = match view.ownership(&block) {
             Ownership::ByClaim(claim) => Some(claim),

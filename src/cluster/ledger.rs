@@ -21,6 +21,9 @@ pub trait Ledger {
     /// Renews the cache, and brings the node's claims and its block files into agreement.
     fn refresh(&self, lock: &ClusterLock) -> Result<()>;
 
+    /// Makes the cheapest request whose answer shows that a write could be made now.
+    fn check_answers(&self, lock: &ClusterLock) -> LedgerResult<()>;
+
     /// Fails with a conflict if the claim has changed since `claim` was recorded.
     fn give_back(&self, lock: &ClusterLock, claim: &Claim) -> LedgerResult<()>;
 
@@ -45,10 +48,20 @@ pub struct Holding {
     pub used: Vec<(Address, Lease)>,
 }
 
+impl Holding {
+    /// Those that an ADD has given out, and that were not only found in use.
+    pub fn leased(&self) -> AddressSet {
+        let leased = self.used.iter().filter(|(_, lease)| !lease.is_inferred());
+        leased.map(|(address, _)| *address).collect()
+    }
+}
+
 /// A ledger's answer about a block that the node has a file for.
 pub enum Confirmation {
     /// The claim has a new version, which voids any delete that is still on its way.
     Confirmed(Claim),
     /// Why not, as a clause: "node \"n2\" has claimed it".
     Denied(String),
+    /// The same, but each of its leases can have a claim of its own.
+    Contested(String),
 }

@@ -131,6 +131,7 @@ impl<'a, T: Contents> Cluster<'a, T> {
                 Error::Node(node::Error::Config(_)) | Error::Ledger(LedgerError::NotInstalled(_)),
             ) => refreshed,
             Err(error) => {
+                rare_path!("an ADD goes by a cache that it could not refresh");
                 let warning = format_args!("going by what was last learnt: {error}");
                 self.network.state.log.warn(warning);
                 self.amend_cache(|cache, now| cache.unanswered = Some(now))

@@ -10,8 +10,9 @@ use super::error::{LedgerError, LedgerResult, Result};
 use super::give_back::give_back_spares;
 use super::ledger::{Confirmation, Holding, Ledger};
 use super::link::ClusterLock;
+use crate::address::AddressSet;
 use crate::allocate::{
-    Action, Block, Claim, ClaimState, Claims, History, Holder, Moment, OwnClaim, View, reconcile,
+    Action, Block, Claim, ClaimState, Claims, Holder, Moment, OwnClaim, View, reconcile,
 };
 use crate::recovery::{Opening, Records};
 use crate::store::{Mode, Scope};
@@ -48,10 +49,11 @@ pub fn reconcile_files<L: Ledger>(
 ) -> Result<Pending> {
     view.claims = Claims::Granted(new.claims.clone());
     let (mut unconfirmed, mut to_give_back) = (Vec::new(), Vec::new());
-    let history = history(records, old)?;
-    for action in reconcile(&view, records.tx.blocks(), listed, &history) {
+    let unrecorded = unrecorded(records, listed)?;
+    for action in reconcile(&view, records.tx.blocks(), listed, &unrecorded) {
         match action {
             Action::Adopt(cidr) => {
+                rare_path!("a claim gets its file from a refresh");
                 records.open_blocks(&view, &[cidr], &ClaimState::Local, Opening::Unexplained)?;
             }
             Action::Confirm(cidr) => unconfirmed.push(cidr),
@@ -87,13 +89,9 @@ pub fn settle(
 ) -> Result<()> {
     let cluster = ledger.cluster();
     for holding in &pending.to_confirm {
-        let cidr = holding.cidr;
-        match confirm(holding)? {
-            Confirmation::Confirmed(claim) => install(ledger, lock, &claim)?,
-            Confirmation::Denied(why) => {
-                cluster.amend_cache(|cache, _| cache.claims.retain(|claim| claim.cidr != cidr))?;
-                let warning = format_args!("block {cidr} gives no new lease: {why}");
-                cluster.network.state.log.warn(warning);
+        if settle_block(ledger, lock, holding, &confirm)? {
+            for single in split_into_leases(ledger, holding.cidr)? {
+                settle_block(ledger, lock, &single, &confirm)?;
             }
         }
     }
@@ -101,12 +99,50 @@ pub fn settle(
         cluster.amend_cache(|cache, _| cache.asked = pending.asked)?;
     }
     for claim in &pending.to_give_back {
+        rare_path!("a claim that has no file goes back");
         match ledger.give_back(lock, claim) {
             Ok(()) | Err(LedgerError::Conflict(_)) => {}
             Err(error) => return Err(error.into()),
         }
     }
     give_back_spares(ledger, lock, Some(listed))
+}
+
+/// True if the block is [contested](Confirmation::Contested).
+fn settle_block(
+    ledger: &impl Ledger,
+    lock: &ClusterLock,
+    holding: &Holding,
+    confirm: impl Fn(&Holding) -> LedgerResult<Confirmation>,
+) -> Result<bool> {
+    let (cluster, cidr) = (ledger.cluster(), holding.cidr);
+    let (why, is_contested) = match confirm(holding)? {
+        Confirmation::Confirmed(claim) => return install(ledger, lock, &claim).map(|()| false),
+        Confirmation::Contested(why) => (why, true),
+        Confirmation::Denied(why) => (why, false),
+    };
+    cluster.amend_cache(|cache, _| cache.claims.retain(|claim| claim.cidr != cidr))?;
+    let warning = format_args!("block {cidr} gives no new lease: {why}");
+    cluster.network.state.log.warn(warning);
+    Ok(is_contested)
+}
+
+/// Replaces a block's file by one for each of its leases.
+fn split_into_leases(ledger: &impl Ledger, cidr: IpNet) -> Result<Vec<Holding>> {
+    rare_path!("a contested block is split into its leases");
+    (ledger.cluster().network.state).transact(Scope::Room, Mode::Write, |records| {
+        let whole = records.tx.ids(|block| block.id.cidr == cidr).pop();
+        let Some((whole, view)) = whole.zip(ledger.cached_view(records.tx.now())?) else {
+            return Ok(Vec::new());
+        };
+        let held = holding(records, cidr)?.held;
+        let singles = Vec::from_iter(held.addresses().map(|address| IpNet::from(address.ip())));
+        let part = |single: &IpNet| (view.block_id(*single), view.header(ClaimState::Local));
+        if !(records.tx).split_block(&whole, singles.iter().map(part).collect())? {
+            return Ok(Vec::new());
+        }
+        (singles.into_iter().map(|single| holding(records, single))).collect()
+    })
 }
 
 /// Puts a claim to use: its block gets a file that names it, and the cache has it.
@@ -146,15 +182,13 @@ pub fn holding(records: &mut Records, cidr: IpNet) -> Result<Holding> {
     Ok(Holding { cidr, held, used })
 }
 
-/// What could explain a claim that has no file.
-fn history<T>(records: &Records, old: Option<&Cache<T>>) -> Result<History> {
-    let (Some(old), Some(roster)) = (old.filter(|old| !old.claiming), records.tx.roster()?) else {
-        return Ok(History::Incomplete);
-    };
-    let relied_on = old.claims.iter().map(|claim| claim.cidr).collect();
-    let strangers = (records.last_look.iter()).flat_map(|look| look.strangers.spans());
-    let known = roster.doubtful.union(&relied_on);
-    Ok(History::Complete(known.union(&strangers.collect())))
+/// The addresses that pods of this network may be using with no record: those whose file was lost,
+/// and those of the claims `listed` that a pod is seen to have.
+fn unrecorded(records: &Records, listed: &[OwnClaim]) -> Result<AddressSet> {
+    let lost = records.tx.roster()?.map(|roster| roster.doubtful);
+    let claimed: AddressSet = listed.iter().map(|own| own.claim.cidr).collect();
+    let seen = records.unexplained_among(&claimed.minus(&records.tx.covered()))?;
+    Ok(seen.union(&lost.unwrap_or_default()))
 }
 
 /// The cache to go by if the refresh is cut short. A claim that is still listed but has to be
@@ -175,6 +209,7 @@ fn until_confirmed<T: Clone>(
                 leasable: own.claim.leasable.intersect(&before.leasable),
                 ..own.claim.clone()
             });
+            rare_path!("a claim serves on until it is confirmed");
             cache.asked = old.asked;
         }
     }

@@ -188,6 +188,10 @@ impl<'a> Judge<'a> {
         best.map(|witness| self.user(witness)).transpose()
     }
 
+    pub fn is_leased_in_another_network(&self, address: Address) -> bool {
+        !(self.store.leases_in_other_networks(address, self.now)).is_empty()
+    }
+
     /// Where the runtime calls from, as far as this call can tell.
     pub fn runtime_vantage(&self) -> Result<Option<Vantage>> {
         let (Caller::Runtime, Ok(here)) = (self.caller(), self.vantage()?) else {

@@ -1,7 +1,7 @@
 //! The boot and the clocks. Whatever in a call's protocol reads the time or waits does it here.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
@@ -41,6 +41,15 @@ pub fn sleep(time: Duration) {
     std::thread::sleep(time);
 }
 
+/// Starts a thread that is never joined.
+pub fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    stand_in!(|machine| {
+        machine.spawn(Box::new(work));
+        Ok(())
+    });
+    std::thread::Builder::new().spawn(work).map(drop)
+}
+
 pub fn wall_clock() -> SystemTime {
     stand_in!(|machine| machine.wall_clock());
     SystemTime::now()
@@ -49,19 +58,4 @@ pub fn wall_clock() -> SystemTime {
 /// How long ago the wall clock showed `time`; zero if that lies ahead.
 pub fn age_of(time: SystemTime) -> Duration {
     wall_clock().duration_since(time).unwrap_or_default()
-}
-
-/// The wall clock, as the Kubernetes API writes it.
-pub fn timestamp() -> String {
-    timestamp_in(Duration::ZERO)
-}
-
-pub fn timestamp_in(time: Duration) -> String {
-    let now = wall_clock().max(SystemTime::UNIX_EPOCH);
-    humantime::format_rfc3339_seconds(now + time).to_string()
-}
-
-/// `None` if it is no such timestamp; zero if it lies ahead.
-pub fn time_since(timestamp: &str) -> Option<Duration> {
-    humantime::parse_rfc3339(timestamp).ok().map(age_of)
 }

@@ -12,9 +12,7 @@ mod netns;
 pub mod routes;
 mod storage;
 
-pub use clock::{
-    age_of, instant, now, sleep, time_since, time_until, timestamp, timestamp_in, wall_clock,
-};
+pub use clock::{age_of, instant, now, sleep, spawn, time_until, wall_clock};
 pub use files::{Doing, IoError, if_exists, read_text, read_text_if_there, text_of};
 pub use identity::{hostname, machine_id, node_name};
 #[cfg(test)]

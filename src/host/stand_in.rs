@@ -1,4 +1,4 @@
-//! The seam for a simulation: a thread of a test can be given another machine to run on.
+//! The seam for the simulation: a thread of a test can be given another machine to run on.
 //!
 //! Files stay real. Randomness needs no seam, since `fastrand::seed` fixes a thread's.
 
@@ -13,12 +13,33 @@ macro_rules! stand_in {
     };
 }
 
+/// A place at which the simulation may let another call run, or kill this one.
+macro_rules! switch_point {
+    () => {
+        #[cfg(test)]
+        if let Some(machine) = $crate::host::stand_in::machine() {
+            machine.step();
+        }
+    };
+}
+
+/// Names a path that only a race or a fault leads to. The simulation fails unless it gets there.
+macro_rules! rare_path {
+    ($name:literal) => {
+        #[cfg(test)]
+        if let Some(machine) = $crate::host::stand_in::machine() {
+            machine.reach($name);
+        }
+    };
+}
+
 #[cfg(test)]
-pub use in_tests::{Machine, machine, run_on};
+pub use in_tests::{Machine, leave, machine, run_on};
 
 #[cfg(test)]
 mod in_tests {
     use std::cell::RefCell;
+    use std::fs::File;
     use std::rc::Rc;
     use std::time::{Duration, Instant, SystemTime};
 
@@ -31,6 +52,12 @@ mod in_tests {
         fn instant(&self) -> Instant;
         fn wall_clock(&self) -> SystemTime;
         fn sleep(&self, time: Duration);
+        fn step(&self);
+        fn spawn(&self, work: Box<dyn FnOnce() + Send>);
+        /// `None` if time ran out.
+        fn wait_for_lock(&self, file: File, patience: Duration) -> Option<File>;
+        fn warn(&self, lines: &str);
+        fn reach(&self, rare_path: &'static str);
         fn hostname(&self) -> String;
         fn machine_id(&self) -> String;
         /// The inode of the calling process's namespace of a kind, such as "mnt".
@@ -44,6 +71,10 @@ mod in_tests {
 
     pub fn run_on(machine: Rc<dyn Machine>) {
         MACHINE.set(Some(machine));
+    }
+
+    pub fn leave() {
+        MACHINE.set(None);
     }
 
     pub fn machine() -> Option<Rc<dyn Machine>> {

@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use http::Method;
+use http::{Method, StatusCode};
 use kube::core::WatchEvent;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
+use super::clock::Clock;
 use super::error::{ApiError, Result};
 use super::https::Https;
 use super::meta::List;
@@ -21,6 +22,8 @@ use crate::host;
 
 /// Where no deadline ends a run of lost races, this many do.
 const MOST_RACES: u32 = 200;
+/// How many characters of a server's error are passed on.
+const LONGEST_MESSAGE: usize = 1000;
 /// Objects in one answer to a paged list.
 const PAGE: &str = "1000";
 
@@ -74,8 +77,14 @@ impl Api {
         self.has_sent_write.get()
     }
 
+    /// The API server's, once it has answered on this connection.
+    pub fn clock(&self) -> Clock {
+        self.transport.clock()
+    }
+
     /// Waits for a random while that grows with `attempt`, before trying a lost race again.
     pub fn back_off(&self, attempt: u32) -> Result<()> {
+        rare_path!("a lost race is tried again");
         let wait = Duration::from_millis(fastrand::u64(..20 << attempt.min(5)));
         if attempt < MOST_RACES && pause(wait, self.deadline()) {
             return Ok(());
@@ -326,11 +335,25 @@ fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Request> 
 }
 
 fn failure(method: &Method, path: &str, code: u16, message: &str) -> ApiError {
+    // The API server writes no web page, so not even a 404 or a 409 in one says anything of its objects.
+    if message
+        .trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n'])
+        .starts_with('<')
+    {
+        let reason = StatusCode::from_u16(code).map_or(code.to_string(), |code| code.to_string());
+        return ApiError::NoAnswer(format!("a proxy answered in its place, with {reason}"));
+    }
+    let message = one_line(message);
     if code >= 500 || code == 429 {
         return ApiError::NoAnswer(format!("{code} {message}"));
     }
     let request = format!("{method} {}", path.split('?').next().unwrap_or(path));
-    ApiError::refused(request, code, message)
+    ApiError::refused(request, code, &message)
+}
+
+fn one_line(text: &str) -> String {
+    let spaced = text.split_whitespace().flat_map(|word| [" ", word]).skip(1);
+    spaced.flat_map(str::chars).take(LONGEST_MESSAGE).collect()
 }
 
 fn unexpected(path: &str, error: &serde_json::Error) -> ApiError {

@@ -47,7 +47,7 @@ impl ApiError {
         ApiError::Refused {
             request,
             code,
-            message: message.trim().to_owned(),
+            message: message.to_owned(),
             reason,
         }
     }

@@ -1,13 +1,17 @@
 //! The transport to a real API server.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::ControlFlow;
 use std::time::Instant;
 
 use futures_util::StreamExt;
+use http::header::DATE;
+use kube::client::Body;
+use kube::core::Status;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
+use super::clock::Clock;
 use super::connect::{self, Connection};
 use super::error::{ApiError, Result, causes};
 use super::transport::{Answer, Rejection, Request, Transport};
@@ -17,6 +21,7 @@ pub struct Https {
     access: Access,
     connection: RefCell<Option<Result<Connection>>>,
     runtime: OnceCell<Runtime>,
+    clock: Cell<Clock>,
 }
 
 impl Https {
@@ -25,6 +30,7 @@ impl Https {
             access: access.clone(),
             connection: RefCell::new(None),
             runtime: OnceCell::new(),
+            clock: Cell::default(),
         }
     }
 
@@ -76,7 +82,27 @@ impl Transport for Https {
     }
 
     fn exchange(&self, request: Request, deadline: Instant) -> Result<Answer<String>> {
-        self.run(deadline, self.client(deadline)?.request_text(request))
+        let client = self.client(deadline)?;
+        self.run(deadline, async {
+            let (head, body) = client.send(request.map(Body::from)).await?.into_parts();
+            let date = head.headers.get(DATE).and_then(|date| date.to_str().ok());
+            if let Some(Ok(time)) = date.map(httpdate::parse_http_date) {
+                self.clock.set(Clock::showing(time));
+            }
+            let text = String::from_utf8_lossy(&body.collect_bytes().await?).into_owned();
+            if head.status.is_success() {
+                return Ok(text);
+            }
+            let status: Value = serde_json::from_str(&text).unwrap_or_default();
+            let status = Status::failure(status["message"].as_str().unwrap_or(&text), "");
+            Err(kube::Error::Api(
+                status.with_code(head.status.as_u16()).boxed(),
+            ))
+        })
+    }
+
+    fn clock(&self) -> Clock {
+        self.clock.get()
     }
 
     fn watch(

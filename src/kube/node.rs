@@ -6,7 +6,6 @@ use super::api::Api;
 use super::error::ApiError;
 use super::meta::Meta;
 use crate::address::{Address, Family};
-use crate::host;
 
 const NODES: &str = "/api/v1/nodes";
 
@@ -104,7 +103,7 @@ impl Node {
 
 /// Leaves a warning Event on the Node.
 pub fn report_exhaustion(api: &Api, node: &str, message: &str) -> Result<(), ApiError> {
-    let now = host::timestamp();
+    let now = api.clock().timestamp();
     let event = json!({
         "metadata": { "generateName": "block-ipam-" },
         // As in kubelet's events, the name stands for the UID: `kubectl describe` looks for that.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
+use super::clock::Clock;
 use super::error::Result;
 
 pub type Request = http::Request<Vec<u8>>;
@@ -26,6 +27,9 @@ pub trait Transport {
     /// The body of the answer.
     fn exchange(&self, request: Request, deadline: Instant) -> Result<Answer<String>>;
 
+    /// As the last answer showed it.
+    fn clock(&self) -> Clock;
+
     /// Shows `on_event` each event, until it has seen enough or the server ends the watch.
     fn watch(
         &self,
@@ -37,6 +41,6 @@ pub trait Transport {
 
 #[cfg(test)]
 thread_local! {
-    /// The seam for a simulation: a thread of a test that sets it reaches no other API server.
+    /// The seam for the simulation: a thread of a test that sets it reaches no other API server.
     pub static STAND_IN: std::cell::RefCell<Option<std::rc::Rc<dyn Transport>>> = Default::default();
 }

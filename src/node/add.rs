@@ -69,7 +69,13 @@ pub fn try_lease(
                 remove_spares(&mut records.tx, view)?;
                 tried.reclaimed = true;
             }
-            Step::Short(needs) => return Ok(Outcome::Short(needs)),
+            Step::Short(mut needs) => {
+                let resting = records.tx.resting(view.reuse_delay);
+                for need in &mut needs {
+                    need.resting = resting.iter().map(|(address, _)| *address).collect();
+                }
+                return Ok(Outcome::Short(needs));
+            }
             Step::Held(address) => return Err(lease::held(&mut records.tx, address)?.into()),
         }
         // A block that was rebuilt may have host-local's leases in it.

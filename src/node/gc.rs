@@ -76,6 +76,9 @@ pub fn gc(network: &Network, last_view: LastView, mode: Mode) -> Result<Changes>
 pub fn remove_spares(tx: &mut Transaction, view: &View) -> Result<()> {
     if view.files_are_claims() {
         let spare = spare_blocks(view, tx.blocks(), tx.now());
+        for block in &spare {
+            tx.remember_resting(block, view.reuse_delay);
+        }
         let ids = Vec::from_iter(spare.into_iter().map(|block| block.id));
         tx.remove_blocks(&ids)?;
     }

@@ -131,6 +131,27 @@ impl Records<'_> {
         Ok(view.layout.leasable_of(&used).minus(&self.tx.covered()))
     }
 
+    /// Those of `addresses` that are in use on this host, and that no other network has leased.
+    pub fn unexplained_among(&self, addresses: &AddressSet) -> Result<AddressSet> {
+        if addresses.is_empty() {
+            return Ok(AddressSet::default());
+        }
+        let noted = self
+            .last_look
+            .iter()
+            .flat_map(|look| look.strangers.spans());
+        let suspects = self.judge.witnessed()?.union(&noted.collect());
+        let mut unexplained = Vec::from_iter(self.tx.lease_files()?.into_keys());
+        for address in suspects.intersect(addresses).addresses() {
+            if self.judge.address(address, OwnRecord::Free)? != Verdict::Gone
+                && !self.judge.is_leased_in_another_network(address)
+            {
+                unexplained.push(address);
+            }
+        }
+        Ok(AddressSet::from_iter(unexplained).intersect(addresses))
+    }
+
     /// Addresses that a DEL has just freed, and that a netns which we served has not let go of yet.
     fn just_released(&self) -> Result<AddressSet> {
         let (now, mut leaving) = (self.tx.now(), Vec::new());
@@ -157,11 +178,20 @@ impl Records<'_> {
         if view.files_are_claims() {
             self.cover(view, &witnessed)?;
         }
+        let unclaimed = if view.files_are_claims() {
+            AddressSet::default()
+        } else {
+            witnessed.minus(&view.usable(self.tx.blocks(), view.node))
+        };
         for address in witnessed.addresses() {
+            // Where a ledger keeps networks apart, holding another's pod would only tie up a file.
+            let is_anothers =
+                || unclaimed.contains(address) && self.judge.is_leased_in_another_network(address);
             if self
                 .tx
                 .block_of(address)
                 .is_some_and(|it| it.is_vacant(address))
+                && !is_anothers()
                 && let Some(user) = self.judge.user_of(address, OwnRecord::Free)?
             {
                 self.hold(address, user)?;

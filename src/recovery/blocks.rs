@@ -1,12 +1,15 @@
 //! Making blocks and rebuilding damaged ones, with a lease for each address that may be in use.
 
+use std::collections::BTreeMap;
+
 use ipnet::IpNet;
 
 use super::error::{Error, Result};
 use super::records::Records;
 use crate::address::{Address, AddressSet};
 use crate::allocate::{
-    BlockId, ClaimState, Lease, Record, Unrecorded, Verdict, View, fitted_block, placeholder,
+    BlockId, ClaimState, Lease, Moment, Record, Unrecorded, Verdict, View, fitted_block,
+    placeholder,
 };
 use crate::evidence::OwnRecord;
 
@@ -152,6 +155,7 @@ impl Records<'_> {
         let lost = lost.union(&inside.iter().map(|file| file.cidr).collect());
         let has_strangers = self.last_look.iter().any(|it| it.strangers.overlaps(cidr));
         let may_be_used = opening == Opening::Unexplained || has_strangers || lost.overlaps(cidr);
+        let resting = BTreeMap::from_iter(self.tx.resting(view.reuse_delay));
         let mut records = Vec::new();
         for address in id.span().addresses() {
             let lease = if !may_be_used || recorded.contains_key(&address) {
@@ -162,7 +166,14 @@ impl Records<'_> {
                 self.stand_in(view, address, Unrecorded::New)?
             };
             let record = lease.map(Record::Leased).or(recorded.remove(&address));
-            records.push(record.unwrap_or(Record::Unused));
+            let released = resting.get(&address).map(|&micros| Record::Released {
+                at: Moment {
+                    micros,
+                    ..self.tx.now()
+                },
+                by: None,
+            });
+            records.push(record.or(released).unwrap_or(Record::Unused));
         }
         if may_be_used {
             self.tx.distrust_lease_files();

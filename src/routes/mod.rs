@@ -1,14 +1,15 @@
 //! Routes each other node's blocks to that node, for the `kubernetes` ledger.
 
 mod adjust;
-mod claim_again;
 mod error;
+mod following;
 mod watch;
 mod watched;
 
 pub use adjust::Adjusted;
 pub use error::Error;
-pub use watch::{Event, REVIEW_EVERY, Watcher, wait_for};
+pub use following::{Followed, Following, REVIEW_EVERY};
+pub use watch::{Event, Router};
 pub use watched::Watched;
 
 use std::time::Duration;

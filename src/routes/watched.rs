@@ -4,7 +4,7 @@ use crate::cluster::Result;
 use crate::config::{Access, Config, Layout, SharedPools, Source};
 use crate::evidence::Caller;
 use crate::node::Network;
-use crate::source::kubernetes::{Kubernetes, PoolResource, Spec, pools_of};
+use crate::source::kubernetes::{BlockClaim, Kubernetes, PoolResource, Spec, pools_of};
 use crate::store::Log;
 
 /// A network with the `kubernetes` ledger.
@@ -55,6 +55,11 @@ impl Watched {
             &self.access,
             space,
         )?)
+    }
+
+    /// Whether this node may lease from `claim` in this network.
+    pub fn owns(&self, claim: &BlockClaim) -> bool {
+        self.has(&claim.spec) && claim.nodes().contains(&&*self.node)
     }
 
     pub(super) fn has(&self, claim: &Spec) -> bool {

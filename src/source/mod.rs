@@ -15,8 +15,6 @@ mod inspection;
 pub mod kubernetes;
 mod local;
 mod ranges;
-#[cfg(test)]
-mod seams;
 mod verbs;
 
 pub use administration::{ClusterLedger, check_not_ready};

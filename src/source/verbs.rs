@@ -8,7 +8,7 @@ use super::file::File;
 use super::kubernetes::Kubernetes;
 use super::local;
 use super::ranges::Ranges;
-use crate::address::Address;
+use crate::address::{Address, AddressSet};
 use crate::allocate::{Attachment, Moment, View};
 use crate::cluster::{self, BRIEFLY, Ledger, PATIENTLY, Result};
 use crate::config::{self, Access, Config, Grant, Locator};
@@ -131,7 +131,9 @@ impl<'a> Source<'a> {
             Source::Ranges(_) | Source::File(_) => {
                 local::return_spares(network, &|now| self.last_view(now), tx);
             }
-            Source::Kubernetes(kubernetes) => kubernetes.return_spares(tx, patience),
+            Source::Kubernetes(kubernetes) => {
+                kubernetes.return_spares(tx, &AddressSet::all(), patience)
+            }
             Source::Calico(calico) => calico.return_spares(tx, patience),
         }
         Ok(())

@@ -158,6 +158,7 @@ impl Store {
     }
 
     fn write_line(&self, id: &BlockId, number: u64, line: &Line, durable: bool) -> Result<()> {
+        switch_point!();
         let path = self.path(id);
         let written = OpenOptions::new().write(true).open(&path).and_then(|file| {
             file.write_all_at(line, number * LINE as u64)?;
@@ -180,6 +181,7 @@ impl Store {
     }
 
     pub(super) fn remove(&self, id: &BlockId) -> Result<()> {
+        switch_point!();
         let path = self.path(id);
         if_exists(fs::remove_file(&path)).doing("remove", &path)?;
         Ok(())

@@ -52,6 +52,7 @@ pub(super) fn sync_parent(path: &Path) -> Result<()> {
 /// Puts a whole file in place, or leaves the old one. The caller holds the network's lock, so one
 /// temporary name per folder is enough, and a killed call leaves no more than that behind.
 pub(super) fn replace_file(path: &Path, bytes: &[u8], durable: bool) -> Result<()> {
+    switch_point!();
     path.parent().map_or(Ok(()), make_folder)?;
     let write = || {
         let folder = path.parent().unwrap_or(path);

@@ -24,6 +24,7 @@ impl Lock {
     /// Creates the file and its folder if need be.
     pub fn take(path: &Path, patience: Duration) -> Result<Lock> {
         let deadline = host::instant() + patience;
+        switch_point!();
         loop {
             let left = host::time_until(deadline);
             let file = open(path)?;
@@ -87,6 +88,7 @@ fn try_lock(file: &File) -> io::Result<bool> {
 /// `flock` has no timeout, and polling would starve callers in a burst, so a thread waits in the
 /// kernel's queue. If it gets the lock after we gave up, it drops it at once.
 fn wait(file: File, patience: Duration) -> io::Result<Option<File>> {
+    stand_in!(|machine| Ok(machine.wait_for_lock(file, patience)));
     let (sender, receiver) = mpsc::sync_channel(1);
     thread::Builder::new().stack_size(64 << 10).spawn(move || {
         let _ = sender.send(file.lock_exclusive().map(|()| file));

@@ -100,6 +100,7 @@ impl Drop for Log {
                 self.warn(format_args!("cannot append to {path:?}: {error}"));
             }
         }
+        stand_in!(|machine| machine.warn(&self.warnings.borrow()));
         let _ = io::stderr().write_all(self.warnings.borrow().as_bytes());
     }
 }

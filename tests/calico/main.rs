@@ -21,6 +21,7 @@ mod parity;
 mod pools;
 mod real_calico;
 mod repair;
+mod restore;
 mod schemas;
 mod site;
 mod switching;

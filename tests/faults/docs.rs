@@ -18,7 +18,7 @@ fn is_test(name: &str) -> bool {
     let (module, function) = name.rsplit_once("::").unwrap();
     let file = match module {
         "fuzz" => "src/fuzz.rs".to_owned(),
-        "simulation" => "src/allocate/simulation/mod.rs".to_owned(),
+        "simulation" => "src/simulation/mod.rs".to_owned(),
         _ => format!("tests/{}.rs", module.replace("::", "/")),
     };
     let source = fs::read_to_string(path(&file)).unwrap_or_default();

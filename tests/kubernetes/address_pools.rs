@@ -123,6 +123,6 @@ fn routes_follow_the_pools() {
     table.becomes(&routes);
     eventually("check is content", || (!finds_unrouted()).then_some(()));
     cluster.kubectl(&["delete", "addresspool", "follow-b"]);
-    cluster.delete(&path_of(&late));
+    cluster.force_delete(&path_of(&late));
     table.becomes(&routes[..1]);
 }

@@ -6,7 +6,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::cluster::eventually;
-use crate::outage::Outage;
+use crate::outage::{Outage, is_asking_the_cluster};
 use crate::rig::{Daemon, Space, alone, path_of, shared, waits_for_others};
 use crate::routes::{Table, plant};
 use crate::support::{Reply, run};
@@ -96,7 +96,7 @@ fn the_agent_routes_heals_and_serves_metrics_through_an_outage() {
     assert!(second.status == Some(1) && second.stderr.contains("cannot listen"));
 
     let own = space.claims().remove(0);
-    cluster.delete(&path_of(&own));
+    cluster.force_delete(&path_of(&own));
     eventually("the block is claimed again", || {
         (space.claims().len() == 2).then_some(())
     });
@@ -132,4 +132,30 @@ fn the_agent_finds_a_network_that_has_no_file_at_its_first_add_and_does_not_rout
     });
     assert!(table.ours().is_empty());
     assert_is_quiet(&agent);
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_lost_route_comes_back_while_the_agent_waits_for_a_silent_api_server() {
+    let cluster = alone();
+    let (space, table) = (Space::new(&cluster, "silent"), Table::cleared(&cluster));
+    let node = space.node("a", json!({"pools": "10.66.0.0/24", "blockSize": 26}));
+    plant(space, "b", "10.66.0.64/26", &["10.99.0.60"]);
+    node.ask("first", "10.66.0.9").ok();
+    let agent = node.daemon(&["agent"]);
+    eventually("the claim says how much of it is used", || {
+        (space.claims()[0]["status"]["used"] == 1).then_some(())
+    });
+
+    // The new figure cannot be written, and each attempt takes longer than a review of the routes.
+    node.add("second").ok();
+    let _outage = Outage::begin(&cluster, "freeze");
+    node.add("third").ok();
+    eventually("the agent waits for an answer", || {
+        is_asking_the_cluster(&node).then_some(())
+    });
+    let complaints = agent.log().matches("time ran out").count();
+    Table::cleared(&cluster);
+    table.becomes(&["unreachable 10.66.0.0/26", "10.66.0.64/26 via 10.99.0.60"]);
+    assert_eq!(agent.log().matches("time ran out").count(), complaints);
 }

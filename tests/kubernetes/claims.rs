@@ -63,6 +63,8 @@ fn an_emptied_block_goes_back_and_another_node_gets_it() {
     for pod in 0..13 {
         a.add(&format!("pod{pod}")).ok();
     }
+    b.add("late").refused(11);
+    a.cli(&["gc"]).ok();
     assert!(b.add("late").refused(100).contains("10.50.0.0/28"));
 
     (0..13).for_each(|pod| a.del(&format!("pod{pod}")));
@@ -198,7 +200,7 @@ fn a_claim_removed_behind_a_nodes_back_is_made_again() {
     let mut node = space.node("a", json!({"pools": "10.50.0.0/16"}));
     let first = node.add("one").ip();
     let claim = space.only_claim();
-    cluster.delete(&path_of(&claim));
+    cluster.force_delete(&path_of(&claim));
     assert_eq!(node.cli(&["check"]).status, Some(1));
 
     node.refresh();
@@ -215,7 +217,7 @@ fn a_block_lost_to_another_node_gives_no_lease_and_its_new_claim_is_left_alone()
     let mut node = space.node("a", json!({"pools": "10.50.0.0/16"}));
     node.add("one").ok();
     let claim = space.only_claim();
-    cluster.delete(&path_of(&claim));
+    cluster.force_delete(&path_of(&claim));
     let theirs = space.plant("other", &cidr_of(&claim).to_string());
 
     node.refresh();

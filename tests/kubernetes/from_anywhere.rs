@@ -214,7 +214,7 @@ fn check_finds_what_is_wrong_between_nodes_and_each_cure_works() {
         .into_iter()
         .find(|it| it["spec"]["node"] == "lap-b")
         .unwrap();
-    cluster.delete(&path_of(&of_b));
+    cluster.force_delete(&path_of(&of_b));
     assert_eq!(laptop.findings(), ["unclaimed net 10.71.1.9"]);
     b.cli(&["gc"]).ok();
 

@@ -2,6 +2,9 @@
 
 #[path = "../support/cluster.rs"]
 mod cluster;
+#[path = "../../src/simulation/server/mod.rs"]
+#[allow(dead_code)] // The simulation uses more of it.
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -11,7 +14,9 @@ mod adopt;
 mod agent;
 mod claims;
 mod client;
+mod contract;
 mod from_anywhere;
+mod front;
 mod incidents;
 mod laptop;
 mod manifests;

@@ -6,7 +6,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::rig::{CLAIMS, Space, alone, claim_object, install_manifests, path_of, shared};
+use crate::rig::{CLAIMS, Space, alone, claim_object, fill, install_manifests, path_of, shared};
+use crate::support::Reply;
 use crate::support::{EXE, run};
 
 #[test]
@@ -153,4 +154,28 @@ fn another_nodes_name_is_refused_with_the_key_to_set() {
     let message = node.call("ADD", "one").run().message();
     assert!(message.contains("nodeName"), "{message}");
     assert!(space.claims().is_empty());
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_careless_delete_costs_no_pod_its_address() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "careless");
+    let [a, b] = ["a", "b"].map(|name| space.node(name, json!({"pools": "10.50.0.0/29"})));
+    let kept = a.add("pod").ip();
+    let selector = "--field-selector=spec.addressSpace=careless";
+    let delete = ["kubectl", "delete", "blockclaims", selector];
+
+    let refusal = Reply::of(&mut cluster.script(&delete));
+    assert!(refusal.stderr.contains("or add --force"), "{refusal:#?}");
+    let collection = format!("{CLAIMS}?fieldSelector=spec.addressSpace%3Dcareless");
+    let (code, _) = cluster.request_as("admin", "DELETE", &collection, &Value::Null);
+    assert_eq!(code, 403);
+    let given = fill(&b);
+    assert!(given.len() == 4 && !given.contains(&kept), "{given:?}");
+
+    a.cli_as_admin(&["release", "--node", &b.name]).ok();
+    assert_eq!(space.only_claim()["spec"]["node"], *a.name);
+    cluster.run(&[&delete[..], &["--force"]].concat());
+    assert_eq!(space.claims(), [] as [Value; 0]);
 }

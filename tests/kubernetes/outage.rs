@@ -25,7 +25,7 @@ impl Drop for Outage<'_> {
 }
 
 /// Whether a call holds the lock that goes with talking to the API server.
-fn is_asking_the_cluster(node: &Node) -> bool {
+pub fn is_asking_the_cluster(node: &Node) -> bool {
     let path = node.network.state_dir().join("nodes/.cluster-lock");
     File::open(path).unwrap().try_lock().is_err()
 }
@@ -37,7 +37,11 @@ fn only_what_needs_an_answer_fails(how: &str) {
     for (pod, ip) in [("one", "IP=10.50.1.0"), ("spare", "IP=10.50.2.0")] {
         node.call("ADD", pod).args(ip).run().ok();
     }
+    let tight = space.node("b", json!({"pools": "10.51.0.0/22"}));
+    tight.add("only").ok();
     let outage = Outage::begin(&cluster, how);
+    tight.del("only");
+    tight.add("next").ok();
     node.pass_seconds(31);
     assert_eq!(node.add("two").ip(), "10.50.1.1");
     node.del("spare");
@@ -62,6 +66,7 @@ fn only_what_needs_an_answer_fails(how: &str) {
     drop(outage);
     node.pass_seconds(31);
     node.cli(&["gc"]).ok();
+    tight.del("next");
     assert_eq!(space.only_claim()["spec"]["cidr"], "10.50.1.0/29");
     assert_eq!(
         node.call("ADD", "far").args("IP=10.50.3.0").run().ip(),

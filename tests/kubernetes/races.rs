@@ -61,7 +61,7 @@ fn a_kill_at_any_step_of_a_claim_loses_no_block() {
             );
             assert_claims_match_files(space, &node);
 
-            cluster.delete(&crate::rig::path_of(&space.only_claim()));
+            cluster.force_delete(&crate::rig::path_of(&space.only_claim()));
             std::fs::remove_dir_all(node.network.data_dir()).unwrap();
             node.pass_seconds(31);
             if finished {

@@ -80,3 +80,22 @@ fn the_last_free_block_of_thousands_takes_a_few_requests() {
         assert!(node.requests().len() <= 13, "{:#?}", node.requests());
     }
 }
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_node_with_no_internal_address_writes_nothing_while_nothing_changes() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "external");
+    let mut node = space.node("a", json!({"pools": "10.50.0.0/27"}));
+    let external =
+        json!({"status": {"addresses": [{"type": "ExternalIP", "address": "192.0.2.7"}]}});
+    cluster.request("PATCH", &format!("{}/status", node.path()), &external);
+    for pod in 0..3 {
+        node.add(&format!("pod{pod}")).ok();
+    }
+    let before = space.claims();
+    node.refresh();
+    node.add("pod0").ok();
+    node.cli(&["gc"]).ok();
+    assert_eq!(space.claims(), before);
+}

@@ -1,12 +1,14 @@
 //! etcd restored from a snapshot, which turns every `resourceVersion` back.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, eventually, text};
-use crate::rig::{CLAIMS, Space, alone, claim_object, path_of};
+use crate::outage::{Outage, is_asking_the_cluster};
+use crate::rig::{CLAIMS, Node, Space, alone, claim_object, fill, path_of, waits_for_others};
 use crate::support::run;
 
 /// All that the cluster stored at one moment. Only for a test that has the cluster `alone`.
@@ -78,7 +80,7 @@ fn the_watcher_follows_the_claims_back_to_a_snapshot_and_on_from_there() {
         let labels = json!({"metadata": {"labels": {"count": count.to_string()}}});
         cluster.request("PATCH", &node.path(), &labels);
     }
-    cluster.delete(&path_of(&old));
+    cluster.force_delete(&path_of(&old));
     plant("10.57.1.0/26");
     routes_become(&["10.57.1.0/26"]);
 
@@ -116,7 +118,7 @@ fn the_watcher_claims_again_what_the_cluster_forgets_and_returns_what_it_brings_
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let _watcher = Watcher(command.spawn().unwrap());
 
-    cluster.delete(&path_of(&space.claims()[0]));
+    cluster.force_delete(&path_of(&space.claims()[0]));
     claims_become(["10.67.1.0/28", "10.67.3.0/28"]);
     snapshot.restore();
     claims_become(["10.67.1.0/28", "10.67.3.0/28"]);
@@ -124,4 +126,153 @@ fn the_watcher_claims_again_what_the_cluster_forgets_and_returns_what_it_brings_
     eventually("check finds nothing", || {
         node.cli(&["check"]).success().then_some(())
     });
+}
+
+/// A test's nodes, after a snapshot in which `earlier` had the address that `later`'s pod now has.
+struct Moved<'a> {
+    space: Space<'a>,
+    earlier: Node<'a>,
+    later: Node<'a>,
+    /// Of the pods that run.
+    addresses: Vec<String>,
+}
+
+impl<'a> Moved<'a> {
+    fn before_the_snapshot(cluster: &'a Cluster, name: &'a str, ipam: Value) -> Moved<'a> {
+        let space = Space::new(cluster, name);
+        let [earlier, later] = ["a", "b"].map(|name| space.node(name, ipam.clone()));
+        let addresses = vec![earlier.add("first").ip()];
+        Moved {
+            space,
+            earlier,
+            later,
+            addresses,
+        }
+    }
+
+    fn by_yielding(&mut self) {
+        assert!(waits_for_others(&self.later.add("pod")));
+        self.earlier.cli(&["gc"]).ok();
+        self.addresses.push(self.later.add("pod").ip());
+    }
+
+    fn by_a_del(&mut self) {
+        self.earlier.del("first");
+        self.later.ask("pod", &self.addresses[0]).ok();
+    }
+
+    /// After one `gc` on each node, no pod loses its address, and the others can all be had.
+    fn assert_survives(&self, order: [&Node; 2], size: usize) {
+        for node in order {
+            node.cli(&["gc"]).ok();
+        }
+        let mut all = self.addresses.clone();
+        for _ in 0..8 {
+            for node in [&self.earlier, &self.later] {
+                all.extend(fill(node));
+                self.later.cli(&["gc"]).ok();
+                self.earlier.cli(&["gc"]).ok();
+            }
+            if all.len() >= size {
+                break;
+            }
+        }
+        let distinct = BTreeSet::from_iter(&all).len();
+        assert_eq!(
+            (distinct, all.len()),
+            (size, size),
+            "{}: {all:?}",
+            self.space.name
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn one_gc_on_each_node_in_any_order_protects_every_running_pod() {
+    let cluster = alone();
+    let one_block = json!({"pools": "10.68.0.0/28", "blockSize": 28});
+    let moved = |name, ipam: &Value| Moved::before_the_snapshot(&cluster, name, ipam.clone());
+    let mut halved = ["halved-ab", "halved-ba"].map(|name| moved(name, &one_block));
+    let mut whole = ["whole-ab", "whole-ba"].map(|name| moved(name, &one_block));
+    let singles = json!({"pools": "10.68.0.0/28"});
+    let mut single = ["single-ab", "single-ba"].map(|name| moved(name, &singles));
+    let snapshot = Snapshot::take(&cluster);
+    halved.iter_mut().for_each(Moved::by_yielding);
+    whole
+        .iter_mut()
+        .chain(&mut single)
+        .for_each(Moved::by_a_del);
+    // A claim that fails while the API server is away must not make the old one look like its result.
+    let outage = Outage::begin(&cluster, "stop");
+    whole[0].earlier.add("refused").refused(11);
+    drop(outage);
+    snapshot.restore();
+
+    for [ab, ba] in [&halved, &whole, &single] {
+        ab.assert_survives([&ab.earlier, &ab.later], 13);
+        ba.assert_survives([&ba.later, &ba.earlier], 13);
+    }
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_binding_that_a_restore_brings_back_waits_for_the_pod_that_has_its_address() {
+    let cluster = alone();
+    let space = Space::new(&cluster, "rebound");
+    let [a, b] = crate::sticky::nodes(space, "10.68.0.0/29");
+    let member = space.member("db-0", &a);
+    let address = member.add(&a).ip();
+    member.del(&a);
+    let snapshot = Snapshot::take(&cluster);
+    cluster.force_delete(&path_of(&space.only_claim()));
+    b.ask("pod", &address).ok();
+    snapshot.restore();
+    for node in [&a, &b] {
+        node.cli(&["gc"]).ok();
+    }
+
+    let waits = || Some(member.add(&a).refused(11)).filter(|why| why.contains(&b.name));
+    eventually("the member waits for the other pod", waits);
+    b.del("pod");
+    assert_eq!(member.add(&a).ip(), address);
+    assert_eq!(
+        space.only_claim()["spec"]["node"],
+        "StatefulSet/rebound/db-0/eth0"
+    );
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn an_agent_passes_over_the_pods_of_the_node_that_had_its_block_before() {
+    let cluster = alone();
+    let space = Space::new(&cluster, "quicker");
+    let ipam = json!({"pools": "10.68.0.0/29", "blockSize": 29});
+    let [slow, quick] = ["a", "b"].map(|name| space.node(name, ipam.clone()));
+    slow.ask("pod", "10.68.0.4").ok();
+    cluster.force_delete(&path_of(&space.only_claim()));
+    quick.add("first").ok();
+    let _agent = quick.daemon(&["agent", "--no-routes"]);
+    eventually("the agent has run its first gc and goes on", || {
+        (space.only_claim()["status"]["used"] == 1).then_some(())
+    });
+    let lists = || {
+        let requests = quick.requests().into_iter();
+        requests
+            .filter(|it| it["requestURI"].to_string().contains("guard"))
+            .count()
+    };
+    let before = lists();
+
+    slow.cli(&["gc"]).ok();
+    eventually("the agent has looked for guards", || {
+        (lists() > before).then_some(())
+    });
+    eventually("its refresh has ended", || {
+        (!is_asking_the_cluster(&quick)).then_some(())
+    });
+    assert_eq!(fill(&quick), ["10.68.0.3", "10.68.0.5", "10.68.0.6"]);
+    slow.del("pod");
+    quick.cli(&["gc"]).ok();
+    assert_eq!(fill(&quick), ["10.68.0.4"]);
 }

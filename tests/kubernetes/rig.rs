@@ -83,6 +83,24 @@ pub fn path_of(claim: &Value) -> String {
     format!("{CLAIMS}/{}", claim["metadata"]["name"].as_str().unwrap())
 }
 
+/// The options with which block-ipam deletes a claim.
+pub fn on_purpose(claim: &Value) -> Value {
+    let (uid, version) = (
+        &claim["metadata"]["uid"],
+        &claim["metadata"]["resourceVersion"],
+    );
+    json!({"preconditions": {"uid": uid, "resourceVersion": version}})
+}
+
+/// Starts pods until one is refused, and gives their addresses.
+pub fn fill(node: &Node) -> Vec<String> {
+    let replies = std::iter::repeat_with(|| node.add(&format!("fill{}", fastrand::u64(..))));
+    replies
+        .take_while(Reply::success)
+        .map(|reply| reply.ip())
+        .collect()
+}
+
 pub fn cidr_of(claim: &Value) -> IpNet {
     claim["spec"]["cidr"].as_str().unwrap().parse().unwrap()
 }

@@ -92,7 +92,7 @@ fn others_blocks_are_routed_own_ones_end_here_and_foreign_routes_stay() {
 
     claims
         .iter()
-        .for_each(|claim| cluster.delete(&path_of(claim)));
+        .for_each(|claim| cluster.force_delete(&path_of(claim)));
     node.cli(&["routes"]).ok();
     assert!(table.ours().is_empty());
     // Deleting a route that is gone would fail.
@@ -159,6 +159,6 @@ fn the_watcher_follows_claims_and_keeps_routes_through_an_outage_and_its_restart
     watcher.says("keeping the routes");
     assert_eq!(table.ours(), both);
     drop(outage);
-    cluster.delete(&path_of(&first));
+    cluster.force_delete(&path_of(&first));
     table.becomes(&both[1..]);
 }

@@ -56,7 +56,7 @@ fn a_failed_add_is_saved_if_it_leaves_a_request_or_a_claim() {
     c.network.config["ipam"]["pools"] = json!("10.3.0.0/29,fd02::/125");
     space.plant("recorded-a", "fd02::/125");
     c.network.config["ipam"]["strictAffinity"] = json!(true);
-    c.add("claims-one-family").refused(100);
+    c.add("claims-one-family").refused(11);
     assert!(saved(&c).is_some());
 }
 

@@ -135,7 +135,7 @@ fn strict_affinity_claims_whole_blocks_or_nothing_and_keeps_the_last() {
     assert_eq!(nodes[0].add("one").ip(), "10.1.0.64");
     nodes[0].del("one");
     nodes[0].cli(&["gc"]).ok();
-    nodes[1].add("two").refused(100);
+    nodes[1].add("two").refused(11);
     let refusal = nodes[1].ask("two", "10.1.0.20").refused(101);
     assert!(refusal.contains("strictAffinity"), "{refusal}");
     assert_eq!(prefixes(space), [26, 32]);
@@ -169,4 +169,24 @@ fn a_node_that_lost_its_state_keeps_the_small_claims_in_use_and_returns_the_othe
     node.cli(&["gc"]).ok();
     pod.wait().unwrap();
     assert_eq!(cidr_of(&space.only_claim()), live.ips()[0].into());
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn the_reuse_delay_outlasts_a_claim_and_then_the_longest_idle_address_is_next() {
+    let cluster = shared();
+    for (name, block_size) in [("rest-single", json!(null)), ("rest-whole", json!(28))] {
+        let ipam =
+            json!({"pools": "10.2.0.0/28", "reuseDelaySeconds": 600, "blockSize": block_size});
+        let node = Space::new(&cluster, name).node("a", ipam);
+        let passing = |pod| {
+            let pod = format!("pod{pod}");
+            let address = node.add(&pod).ip();
+            node.del(&pod);
+            address
+        };
+        let given = Vec::from_iter((0..15).map(passing));
+        assert_eq!(BTreeSet::from_iter(&given[..13]).len(), 13, "{given:?}");
+        assert_eq!(given[13..], given[..2]);
+    }
 }

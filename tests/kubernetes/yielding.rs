@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
@@ -276,4 +277,39 @@ fn a_node_with_no_block_is_told_the_clusters_figures_who_has_idle_addresses_and_
     ] {
         assert!(told.contains(words), "{told}");
     }
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn with_strict_affinity_an_empty_block_is_yielded_and_one_with_a_pod_is_not() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "strictly");
+    let ipam = json!({"pools": "10.2.0.0/26", "strictAffinity": true});
+    let [a, b] = ["a", "b"].map(|name| space.node(name, ipam.clone()));
+    a.add("passing").ok();
+    a.del("passing");
+    assert!(waits_for_others(&b.add("pod")));
+    a.cli(&["gc"]).ok();
+    b.add("pod").ok();
+
+    assert!(waits_for_others(&a.add("late")));
+    b.cli(&["gc"]).ok();
+    a.add("late").refused(100);
+    assert_eq!(space.only_claim()["spec"]["cidr"], "10.2.0.0/26");
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn a_request_from_a_clock_that_is_behind_is_answered() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "behind");
+    let ([a, _b, c], _) = crowded(space);
+    assert!(waits_for_others(&c.add("late")));
+    let [request] = space.requests().try_into().unwrap();
+    let name = request["metadata"]["name"].as_str().unwrap();
+    let expires = humantime::format_rfc3339_seconds(SystemTime::now() - Duration::from_secs(60));
+    let as_written = json!({"spec": {"expires": expires.to_string()}});
+    cluster.request("PATCH", &format!("{REQUESTS}/{name}"), &as_written);
+    a.cli(&["gc"]).ok();
+    c.add("late").ok();
 }

@@ -156,6 +156,11 @@ impl Cluster {
         self.request("DELETE", path, &Value::Null);
     }
 
+    /// As `kubectl delete --force`, without which a claim stays.
+    pub fn force_delete(&self, path: &str) {
+        self.request("DELETE", path, &json!({ "gracePeriodSeconds": 0 }));
+    }
+
     /// A Node object with no kubelet behind it.
     pub fn add_node(&self, name: &str, machine_id: &str, addresses: &[&str]) {
         let internal = |address| json!({ "type": "InternalIP", "address": address });

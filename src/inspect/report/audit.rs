@@ -43,7 +43,7 @@ impl Kind {
                 "add the host's addresses to \"exclude\"; for a pod's, run `block-ipam gc`, which holds it"
             }
             Kind::Unclaimed => {
-                "run `block-ipam gc` to claim the block again; if another node has it, delete these pods"
+                "run `block-ipam gc` to claim the block again, or at least the addresses of its pods"
             }
             Kind::Damaged | Kind::Missing => {
                 "run `block-ipam gc` as root, which rebuilds it from the addresses in use"

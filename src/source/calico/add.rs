@@ -266,6 +266,7 @@ impl<'a> Add<'a> {
         let leased = grants.map(|grant| Address::from(grant.address.addr()));
         let unused = std::mem::take(&mut self.allocated).minus(&leased.collect());
         if !unused.is_empty() && !result.as_ref().is_err_and(cluster::Error::is_unanswered) {
+            rare_path!("an address is allocated for an ADD that fails");
             let consequence = "an unused address is left for `block-ipam gc`";
             (self.source.network).warn_if_failed(consequence, self.source.refresh(lock));
         }

@@ -41,7 +41,7 @@ impl Calico<'_> {
     pub fn gc(&self, mode: Mode) -> Result<Changes> {
         let mut changes = node::gc(self.network, &|now| self.last_view(now), mode)?;
         if mode == Mode::Write {
-            let refreshed = self.refresh_now(PATIENTLY);
+            let refreshed = self.refresh_and_tidy(PATIENTLY);
             (self.network).warn_if_failed("spare blocks could not be returned", refreshed);
         }
         changes.note_returned(self.network, mode)?;

@@ -5,10 +5,10 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::cache::{Admission, Contents};
-use super::ledger::Lookup;
+use super::ledger::{Lookup, SETTLED_AFTER};
 use super::source::Calico;
 use crate::address::AddressSet;
-use crate::allocate::{Block, Marking, Moment, OwnClaim, Share};
+use crate::allocate::{Block, ClaimState, Marking, Moment, OwnClaim, Share, blocks_in};
 use crate::cluster::{self, Cache, ClusterLock, FRESH_FOR, Holding, Ledger, Result};
 use crate::config::Layout;
 use crate::host;
@@ -22,12 +22,34 @@ impl Calico<'_> {
         self.refresh(&self.cluster.lock(patience)?)
     }
 
-    pub(super) fn renew(&self, lock: &ClusterLock) -> Result<()> {
+    /// The same, and looks for what calls that were cut short, or a restore, have left behind.
+    pub(super) fn refresh_and_tidy(&self, patience: Duration) -> Result<()> {
+        let lock = self.cluster.lock(patience)?;
+        let (ledger, now) = (self.ledger(&lock.api), host::now()?);
+        let cut_short = (self.cluster.cache()).and_then(|cache| cache.contents.cut_short);
+        let has_landed =
+            |at: Moment, now: Moment| at.age(now).unwrap_or(now.uptime()) >= SETTLED_AFTER;
+        let tidy = || {
+            if cut_short.is_some_and(|at| has_landed(at, now)) {
+                rare_path!("gc looks everywhere after a claim that was cut short");
+                self.renew(&lock, Lookup::Everywhere)?;
+                self.cluster.amend_cache(|cache, now| {
+                    cache.contents.cut_short.take_if(|at| has_landed(*at, now));
+                })?;
+            } else {
+                self.renew(&lock, Lookup::Known(&ledger.blocks_of_own_handles()?))?;
+            }
+            Ok(ledger.tidy()?)
+        };
+        self.cluster.after_refresh(tidy())
+    }
+
+    pub(super) fn renew(&self, lock: &ClusterLock, cheapest: Lookup) -> Result<()> {
         let (ledger, old) = (self.ledger(&lock.api), self.cluster.cache());
         let (blocks, now) = self.network.blocks()?;
-        let lookup = match &old {
-            Some(old) if !old.claiming => Lookup::Known,
-            _ => Lookup::Everywhere,
+        let (lookup, cut_short) = match &old {
+            Some(old) if !old.claiming => (cheapest, old.contents.cut_short),
+            _ => (Lookup::Everywhere, Some(now)),
         };
         let offer = ledger.offer()?;
         let mut listed = ledger.own_claims(&blocks, lookup)?;
@@ -37,7 +59,12 @@ impl Calico<'_> {
             }
             _ => Vec::new(),
         };
-        let mut new = (self.cluster).new_cache(Contents { offer, admissions }, old.as_ref(), now);
+        let contents = Contents {
+            offer,
+            admissions,
+            cut_short,
+        };
+        let mut new = (self.cluster).new_cache(contents, old.as_ref(), now);
         new.claims = cluster::usable_claims(&listed, &blocks);
         let layout = self.view(&new, now)?.layout;
 
@@ -74,10 +101,14 @@ impl Calico<'_> {
     pub fn ask(&self, time: Duration, blocks: &[Block], now: Moment) -> Result<Current<'_>> {
         let api = self.cluster.api.within(time);
         let ledger = self.ledger(&api);
-        let (offer, admissions) = (ledger.offer()?, Vec::new());
-        let listed = ledger.own_claims(blocks, Lookup::Known)?;
-        let lends = offer.lends;
-        let mut cache = (self.cluster).new_cache(Contents { offer, admissions }, None, now);
+        let contents = Contents {
+            offer: ledger.offer()?,
+            admissions: Vec::new(),
+            cut_short: None,
+        };
+        let listed = ledger.own_claims(blocks, Lookup::Known(&[]))?;
+        let lends = contents.offer.lends;
+        let mut cache = (self.cluster).new_cache(contents, None, now);
         cache.claims = listed.iter().map(|own| own.claim.clone()).collect();
         Ok(Current {
             view: self.view(&cache, now)?,
@@ -95,24 +126,44 @@ fn review_marks(
     old: Option<&Cache<Contents>>,
 ) -> Result<()> {
     // Calico frees the address of a pod that is gone. Its dead lease must not bring that back.
-    let shares = listed.iter().filter_map(|own| own.share.as_ref());
-    let free: AddressSet = shares.flat_map(|share| share.free.spans()).collect();
-    let holds_free = |block: &Block| !block.held().intersect(&free).is_empty();
-    if !free.is_empty() && records.tx.blocks().iter().any(holds_free) {
+    let has_unrecorded = |own: &OwnClaim| {
+        let held: AddressSet = blocks_in(records.tx.blocks(), own.claim.cidr)
+            .flat_map(|block| Vec::from_iter(block.held().spans()))
+            .collect();
+        !held.minus(&recorded(own)).is_empty()
+    };
+    if listed.iter().any(has_unrecorded) {
         records.reclaim(None)?;
     }
     let relied_on = old.map(Cache::leasable).unwrap_or_default();
     for own in listed {
-        let Holding { cidr, held, used } = cluster::holding(records, own.claim.cidr)?;
+        let holding = cluster::holding(records, own.claim.cidr)?;
+        let (leased, Holding { cidr, held, used }) = (holding.leased(), holding);
+        own.confirmed &= leased.minus(&recorded(own)).is_empty();
+        // With no cache, the version in the file's header still shows that the marks are the latest.
+        let latest = ClaimState::Claimed(own.claim.reference.clone());
+        let mut files = blocks_in(records.tx.blocks(), cidr);
+        let are_latest = old.is_none() && files.any(|file| file.claim_state() == Some(&latest));
+        if let Some(share) = own.share.as_mut().filter(|_| !are_latest) {
+            let doubtful = share.marked.union(&share.free.intersect(&held));
+            share.given_up = doubtful.minus(&relied_on).minus(&leased);
+        }
         let used = used.into_iter().map(|(address, _)| address).collect();
         marking(layout, cidr).review(own, &held, &used, &relied_on);
     }
     Ok(())
 }
 
+/// The addresses that the block has down for this node.
+fn recorded(own: &OwnClaim) -> AddressSet {
+    let ours = own.claim.leasable.union(&own.claim.per_lease);
+    (own.share.as_ref()).map_or(ours.clone(), |share| ours.union(&share.for_node))
+}
+
 fn marks_to_keep(layout: &Layout, listed: &[OwnClaim], holding: &Holding) -> AddressSet {
     let of_a_missing_block = Share {
         free: AddressSet::of(holding.cidr),
+        given_up: holding.held.minus(&holding.leased()),
         ..Share::default()
     };
     let own = listed.iter().find(|own| own.claim.cidr == holding.cidr);

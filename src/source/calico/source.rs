@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::cache::Contents;
-use super::ledger::{IpamBlocks, Learnt};
+use super::ledger::{IpamBlocks, Learnt, Lookup};
 use crate::allocate::{Claim, Claims, Moment, PoolOrder, View};
 use crate::cluster::{
     Cache, Cluster, ClusterLock, Collected, Ledger, LedgerResult, Listed, Result,
@@ -83,7 +83,12 @@ impl Ledger for Calico<'_> {
     }
 
     fn refresh(&self, lock: &ClusterLock) -> Result<()> {
-        self.cluster.after_refresh(self.renew(lock))
+        self.cluster
+            .after_refresh(self.renew(lock, Lookup::Known(&[])))
+    }
+
+    fn check_answers(&self, lock: &ClusterLock) -> LedgerResult<()> {
+        Ok(self.ledger(&lock.api).check_answers()?)
     }
 
     fn give_back(&self, lock: &ClusterLock, claim: &Claim) -> LedgerResult<()> {

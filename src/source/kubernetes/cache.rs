@@ -21,6 +21,8 @@ pub struct Contents {
     pub address_pools: Vec<AddressPool>,
     /// The UIDs of the claims that give no new lease, since whereabouts has allocated in them.
     pub contested: Vec<String>,
+    /// The addresses that others guard for their pods, as of the last search.
+    pub guarded: AddressSet,
     /// Pools in which the ledger had no block for us, when, and why.
     pub full: Vec<(IpNet, Moment, String)>,
     pub requests: Vec<OpenRequest>,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::source::Kubernetes;
+use crate::address::AddressSet;
 use crate::allocate::Attachment;
 use crate::cluster::{self, BRIEFLY, Ledger, PATIENTLY, Result};
 use crate::node;
@@ -17,13 +18,14 @@ impl Kubernetes<'_> {
         if let Some(ended) = node::del(state, &|now| self.last_view(now), by)?
             && node::may_have_spares(state, &ended.tx)
         {
-            self.return_spares(ended.tx, BRIEFLY);
+            self.return_spares(ended.tx, &ended.addresses.into_iter().collect(), BRIEFLY);
         }
         Ok(())
     }
 
-    /// Ends the transaction, and gives back the blocks that were spare in it.
-    pub fn return_spares(&self, tx: Transaction, patience: Duration) {
+    /// Ends the transaction, and gives back the blocks that were spare in it, after the end of
+    /// leases among the addresses `freed`.
+    pub fn return_spares(&self, tx: Transaction, freed: &AddressSet, patience: Duration) {
         let Some(view) = self.last_view(tx.now()) else {
             return;
         };
@@ -34,7 +36,7 @@ impl Kubernetes<'_> {
         // A pod on another node may be waiting for a sticky address, or one given on request.
         let awaited = view.layout.on_request().union(&view.owed(tx.blocks()));
         drop(tx);
-        let is_awaited = !spare.intersect(&awaited).is_empty();
+        let is_awaited = !spare.intersect(&awaited).intersect(freed).is_empty();
         let lock = (self.cluster).lock(if is_awaited { PATIENTLY } else { patience });
         let returned = lock.and_then(|lock| cluster::give_back_spares(self, &lock, None));
         self.network.warn_if_failed(node::SPARE_LEFT, returned);

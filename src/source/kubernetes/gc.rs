@@ -3,6 +3,7 @@
 use ipnet::IpNet;
 
 use super::source::Kubernetes;
+use crate::address::AddressSet;
 use crate::allocate::{Lease, NetnsRef};
 use crate::cluster::{Ledger, PATIENTLY, Result};
 use crate::node::{self, Changes};
@@ -64,7 +65,7 @@ impl Kubernetes<'_> {
             }
         }
         let freed = tx.freed().to_vec();
-        self.return_spares(tx, PATIENTLY);
+        self.return_spares(tx, &AddressSet::all(), PATIENTLY);
         Ok(freed)
     }
 }

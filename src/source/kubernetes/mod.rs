@@ -15,7 +15,7 @@ mod sticky;
 mod yielding;
 
 pub use ledger::{
-    AddressRequest, Adoption, BlockClaim, Mirror, PoolNote, PoolResource, Spec, TakeOver,
+    AddressRequest, Adoption, BlockClaim, Mirror, PoolNote, PoolResource, Resource, Spec, TakeOver,
     TakenOver, collect, pools_of, release_node,
 };
 pub use source::Kubernetes;

@@ -6,6 +6,7 @@ use super::cache::Contents;
 use super::from_pod_cidr;
 use super::ledger::{BlockClaims, Lookup, PoolResource, pools_of};
 use super::source::Kubernetes;
+use crate::address::AddressSet;
 use crate::allocate::{Block, Moment, OwnClaim};
 use crate::cluster::{self, Cache, ClusterLock, Ledger, Result};
 use crate::source::description::Current;
@@ -43,6 +44,10 @@ impl Kubernetes<'_> {
             if lookup == Lookup::ByName {
                 learnt.listed = old.listed;
             }
+        }
+        if lookup == Lookup::ByNode {
+            let own: AddressSet = listed.iter().map(|own| own.claim.cidr).collect();
+            learnt.guarded = ledger.guarded()?.intersect(&own);
         }
         let mut new = self.cluster.new_cache(learnt, old.as_ref(), now);
         new.claims = cluster::usable_claims(&listed, &blocks);
@@ -100,6 +105,7 @@ fn files_name_every_claim(cache: &Cache<Contents>, now: Moment) -> bool {
     let learnt = &cache.contents;
     // `adopt` ends a confinement, and makes claims for the node.
     !cache.claiming
+        && learnt.guarded.is_empty()
         && !learnt.from_pod_cidr.is_confined()
         && (learnt.listed).is_some_and(|at| at.is_within(LISTED_FOR, now))
 }

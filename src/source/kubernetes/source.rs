@@ -19,7 +19,7 @@ pub struct Kubernetes<'a> {
     pub(super) cluster: Cluster<'a, Contents>,
     /// `None` if the pools are `AddressPool`s.
     written: Option<Rc<Layout>>,
-    address_space: Option<&'a str>,
+    pub(super) address_space: Option<&'a str>,
     /// Its name in the headers of block files.
     pub header_name: String,
     learnt: Learnt,
@@ -146,6 +146,7 @@ impl Ledger for Kubernetes<'_> {
         }
         Ok(View {
             claims: Claims::Granted(claims),
+            guarded: learnt.guarded.clone(),
             exhausted: learnt.exhausted(now),
             pinned: learnt.from_pod_cidr.pinned.clone(),
             is_confined: learnt.from_pod_cidr.is_confined(),
@@ -156,6 +157,10 @@ impl Ledger for Kubernetes<'_> {
 
     fn refresh(&self, lock: &ClusterLock) -> Result<()> {
         self.refresh_known_claims(lock)
+    }
+
+    fn check_answers(&self, lock: &ClusterLock) -> LedgerResult<()> {
+        Ok(self.ledger(&lock.api).check_answers()?)
     }
 
     fn give_back(&self, lock: &ClusterLock, claim: &Claim) -> LedgerResult<()> {

@@ -47,6 +47,7 @@ impl Add<'_> {
         let mut bound = Bound::default();
         let result = self.hold_and_lease(&lock, workload, &mut bound);
         if result.is_err() && !bound.held.is_empty() {
+            rare_path!("a sticky address is held for an ADD that fails");
             let consequence = "an unused address is left for `block-ipam gc`";
             (source.network).warn_if_failed(consequence, source.refresh(&lock));
         }
@@ -153,6 +154,7 @@ impl Add<'_> {
         if let Answer::Granted(claim) = &answer {
             bound.held = bound.held.union(&claim.per_lease);
         } else if source.yield_piece(lock, range)?.is_some() {
+            rare_path!("a node yields to itself for a sticky address");
             // A new sticky address must be unclaimed, even by this node. Now one is.
             return cluster.amend_cache(|cache, _| cache.claiming = false);
         } else {

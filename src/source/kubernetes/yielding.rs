@@ -19,22 +19,31 @@ impl Kubernetes<'_> {
     pub(super) fn read_and_answer_requests(&self) -> Result<Vec<IpNet>> {
         let api = self.cluster.api.within(PATIENTLY);
         let ledger = self.ledger(&api);
-        let requests = AddressRequest::list(&api)?;
+        let requests = AddressRequest::list_open(&api)?;
         // Listing every claim is dear, so it is only for a node that has something at stake.
         if !self.has_claim_in(&ledger.asked_for(&requests)) {
             return Ok(Vec::new());
         }
-        self.answer_requests(&requests, &Vec::from_iter(&ledger.all_claims()?))
+        let claims = ledger.all_claims()?;
+        self.answer_requests(&requests, self.covered_by(&claims), &claims)
     }
 
-    /// Answers the cluster's `requests`, given its `claims`. Returns the blocks that were given up.
+    /// What `claims` cover of the network's address space.
+    pub fn covered_by<'c>(&self, claims: impl IntoIterator<Item = &'c BlockClaim>) -> AddressSet {
+        let space = self.address_space.unwrap_or_default();
+        let inside = (claims.into_iter()).filter(|claim| claim.spec.address_space == space);
+        inside.map(|claim| claim.spec.cidr).collect()
+    }
+
+    /// Answers the cluster's open `requests`, given what is `claimed` in it, and `claims` that include
+    /// this node's. Returns the blocks that were given up.
     pub fn answer_requests(
         &self,
         requests: &[AddressRequest],
-        claims: &[&BlockClaim],
+        mut claimed: AddressSet,
+        claims: &[BlockClaim],
     ) -> Result<Vec<IpNet>> {
-        let ledger = self.ledger(&self.cluster.api);
-        let (asked, mut claimed) = (ledger.asked_for(requests), ledger.covered_by(claims));
+        let asked = self.ledger(&self.cluster.api).asked_for(requests);
         let Some(view) = self.last_view(host::now()?) else {
             return Ok(Vec::new());
         };
@@ -53,6 +62,7 @@ impl Kubernetes<'_> {
             while unmet(&claimed).contains(&range)
                 && let Some(block) = self.yield_piece(&lock, range)?
             {
+                rare_path!("idle addresses are yielded");
                 claimed = claimed.minus(&AddressSet::of(block));
                 yielded.push(block);
             }
@@ -65,7 +75,7 @@ impl Kubernetes<'_> {
     }
 
     /// Writes `status.used` on each claim of this node's, unless `claims` show that it is right.
-    pub fn publish_use(&self, claims: &[&BlockClaim]) -> Result<()> {
+    pub fn publish_use(&self, claims: &[BlockClaim]) -> Result<()> {
         let unpublished = self.unpublished_use(claims)?;
         if unpublished.is_empty() {
             return Ok(());
@@ -74,7 +84,7 @@ impl Kubernetes<'_> {
     }
 
     /// The node's claims whose number of leases is not what `claims` say, each with that number.
-    fn unpublished_use(&self, claims: &[&BlockClaim]) -> Result<Vec<(Claim, u32)>> {
+    fn unpublished_use(&self, claims: &[BlockClaim]) -> Result<Vec<(Claim, u32)>> {
         let tx = self.network.state.begin(Scope::Room, Mode::DryRun)?;
         let mut unpublished = Vec::new();
         for own in (self.cluster.cache()).map_or(Vec::new(), |cache| cache.claims) {
@@ -83,8 +93,8 @@ impl Kubernetes<'_> {
             };
             let used = block.held().size() as u32;
             let listed = (claims.iter()).find(|claim| claim.metadata.uid == own.reference.uid);
-            let is_sticky = !own.per_lease.is_empty();
-            if !is_sticky && listed.is_none_or(|claim| claim.status.used != Some(used)) {
+            let is_for_one_lease = !own.per_lease.is_empty() || own.is_guard;
+            if !is_for_one_lease && listed.is_none_or(|claim| claim.status.used != Some(used)) {
                 unpublished.push((own, used));
             }
         }
@@ -176,7 +186,10 @@ impl Kubernetes<'_> {
         match self.give_back(lock, whole) {
             Ok(()) => cluster.amend_cache(|cache, _| cache.claiming = was_claiming)?,
             // Until a refresh has given up the whole, no other node could claim a half.
-            Err(LedgerError::Conflict(_)) => return Ok(false),
+            Err(LedgerError::Conflict(_)) => {
+                rare_path!("a halved claim has changed under its return");
+                return Ok(false);
+            }
             Err(error) => return Err(error.into()),
         }
         Ok(true)

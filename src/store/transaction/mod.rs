@@ -8,6 +8,7 @@ mod caches;
 mod hosts;
 mod lease_files;
 mod records;
+mod resting;
 
 pub use begin::{Freed, Mode, Transaction};
 pub use caches::LastLook;

@@ -1,6 +1,8 @@
 //! A node's BlockAffinities. BIRD announces by them and Calico finds a node's blocks through them,
 //! but only the IPAMBlock says whose a block is.
 
+use std::time::Duration;
+
 use data_encoding::{BASE32_NOPAD, HEXLOWER};
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -10,10 +12,11 @@ use sha3::{Digest, Sha3_256};
 use super::datastore::{Datastore, Kind};
 use super::records::{cidr_of, draft, name_of, set, text};
 use crate::address::Family;
-use crate::kube::Result;
+use crate::kube::{Clock, Result};
 
 const HOST_LABEL: &str = "projectcalico.org/hostname-hash";
 const TYPE_LABEL: &str = "projectcalico.org/affinity-type";
+pub const OF_HOSTS: &str = "projectcalico.org/affinity-type=host";
 const FAMILY_LABEL: &str = "projectcalico.org/ip-version";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,21 +55,34 @@ impl Affinity {
 
     /// Those that carry Calico's labels for `node`; [`Affinity::enter`] gives older ones theirs.
     pub fn of_node(store: &Datastore, node: &str) -> Result<Vec<Affinity>> {
-        let selector = format!("{TYPE_LABEL}=host,{HOST_LABEL}={}", host_hash(node));
-        Affinity::list(store, &[("labelSelector", &selector)])
+        Affinity::list(store, &[("labelSelector", &Affinity::selector(node))])
+    }
+
+    pub fn selector(node: &str) -> String {
+        format!("{OF_HOSTS},{HOST_LABEL}={}", host_hash(node))
     }
 
     pub fn list(store: &Datastore, query: &[(&str, &str)]) -> Result<Vec<Affinity>> {
         let objects = store.list(Kind::Affinity, query)?;
-        let affinities = objects.into_iter().filter_map(|object| {
-            let node = text(&object["spec"]["node"]).to_owned();
-            Some(Affinity {
-                cidr: cidr_of(&object)?,
-                node,
-                object: Some(object),
-            })
-        });
-        Ok(affinities.collect())
+        Ok(objects.into_iter().filter_map(Affinity::parse).collect())
+    }
+
+    pub fn parse(object: Value) -> Option<Affinity> {
+        Some(Affinity {
+            cidr: cidr_of(&object)?,
+            node: text(&object["spec"]["node"]).to_owned(),
+            object: Some(object),
+        })
+    }
+
+    pub fn age(&self, clock: Clock) -> Duration {
+        let created = self
+            .object
+            .as_ref()
+            .map(|object| &object["metadata"]["creationTimestamp"]);
+        clock
+            .time_since(created.map_or("", text))
+            .unwrap_or_default()
     }
 
     pub fn node(&self) -> &str {
@@ -108,7 +124,7 @@ impl Affinity {
     }
 }
 
-fn host_hash(node: &str) -> String {
+pub fn host_hash(node: &str) -> String {
     BASE32_NOPAD.encode(&Sha3_256::digest(node))
 }
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::records::{set, text};
 use crate::allocate::{Attachment, Pod};
-use crate::host::{time_since, timestamp};
+use crate::kube::Clock;
 
 const US: &str = "block-ipam";
 const WINDOWS_HANDLE: &str = "windows-reserved-ipam-handle";
@@ -59,17 +59,22 @@ impl Attribute {
         let handle = pin.as_deref().unwrap_or(WINDOWS_HANDLE);
         set(&mut self.0, &["handle_id"], handle.into());
         self.put("version", Some(version.to_string()));
-        self.note_node_gone(false);
+        self.set_node_gone_at(None);
         self
     }
 
-    pub fn allocation(owner: &Owner, attachment: &Attachment, pod: &Pod) -> Attribute {
+    pub fn allocation(
+        owner: &Owner,
+        attachment: &Attachment,
+        pod: &Pod,
+        clock: Clock,
+    ) -> Attribute {
         let mut secondary = json!({
             ALLOCATION_KEY: US,
             "node": owner.node,
             "network": owner.network,
             "interface": attachment.ifname,
-            "timestamp": timestamp(),
+            "timestamp": clock.timestamp(),
         });
         if !pod.namespace.is_empty() && !pod.name.is_empty() {
             secondary["namespace"] = pod.namespace.as_str().into();
@@ -80,8 +85,8 @@ impl Attribute {
     }
 
     /// Keeps a freed address back for the IPAMConfig's cool-down.
-    pub fn cooling() -> Attribute {
-        Attribute(json!({ "releasedAt": timestamp() }))
+    pub fn cooling(clock: Clock) -> Attribute {
+        Attribute(json!({ "releasedAt": clock.timestamp() }))
     }
 
     /// The same allocation as calico-ipam's own.
@@ -138,6 +143,11 @@ impl Attribute {
             && ["", &attachment.ifname].contains(&self.field("interface"))
     }
 
+    /// A mark, a cool-down, or our allocation for an address that was only found in use.
+    pub fn is_for_no_pod(&self) -> bool {
+        self.released_at().is_some() || self.is_ours() && self.field("interface").is_empty()
+    }
+
     /// Whether it names `pod` on the owner's node, in whichever sandbox.
     pub fn names(&self, owner: &Owner, pod: &Pod) -> bool {
         !pod.name.is_empty()
@@ -154,18 +164,25 @@ impl Attribute {
         (!name.is_empty()).then(|| format!("{namespace}/{name}"))
     }
 
-    /// How long ago an address that is kept back was freed.
-    pub fn cooled_for(&self) -> Option<Duration> {
-        time_since(self.0["releasedAt"].as_str()?).filter(|_| self.handle().is_empty())
+    /// When an address that is kept back was freed.
+    pub fn released_at(&self) -> Option<&str> {
+        self.0["releasedAt"]
+            .as_str()
+            .filter(|_| self.handle().is_empty())
     }
 
-    /// How long ago `gc --nodes` first found the owner's Node gone.
-    pub fn node_gone_for(&self) -> Option<Duration> {
-        time_since(self.field(NODE_GONE))
+    /// When `gc --nodes` first found the owner's Node gone.
+    pub fn node_gone_at(&self) -> Option<&str> {
+        Some(self.field(NODE_GONE)).filter(|time| !time.is_empty())
     }
 
-    pub fn note_node_gone(&mut self, gone: bool) {
-        self.put(NODE_GONE, gone.then(timestamp));
+    pub fn set_node_gone_at(&mut self, time: Option<String>) {
+        self.put(NODE_GONE, time);
+    }
+
+    /// How long ago it was allocated. calico-ipam writes the time as Go prints it.
+    pub fn age(&self, clock: Clock) -> Option<Duration> {
+        clock.time_since(self.field("timestamp").trim_end_matches(" +0000 UTC"))
     }
 
     /// The holder, for messages.
@@ -174,7 +191,7 @@ impl Attribute {
         match self.pod() {
             _ if self.is_mark() => format!("network {:?} on node {node:?}", self.field("network")),
             Some(pod) => format!("pod {pod:?} on node {node:?}"),
-            None if self.cooled_for().is_some() => "its cool-down".to_owned(),
+            None if self.released_at().is_some() => "its cool-down".to_owned(),
             None => format!("handle {:?}", self.handle()),
         }
     }

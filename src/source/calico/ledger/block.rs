@@ -10,7 +10,8 @@ use super::attribute::{Attribute, Owner};
 use super::records::{cidr_of, draft, is_draft, items, name_of, set, text};
 use crate::address::{Address, AddressSet, Span, is_block};
 use crate::allocate::{Claim, ClaimRef};
-use crate::host::{self, time_since, timestamp};
+use crate::host;
+use crate::kube::Clock;
 
 /// Another node may take an empty block once it is this old, as in Calico.
 const SETTLED_AFTER: Duration = Duration::from_secs(60);
@@ -88,6 +89,11 @@ impl IpamBlock {
         self.is_edited || self.slots != self.slots_as_read
     }
 
+    /// Makes the next save a write, which voids any that is still on its way.
+    pub fn touch(&mut self) {
+        self.is_edited = true;
+    }
+
     /// The node that Calico routes it to.
     pub fn node(&self) -> Option<&str> {
         let affinity = text(&self.object["spec"]["affinity"]);
@@ -99,10 +105,10 @@ impl IpamBlock {
         self.node().is_some_and(|node| node.starts_with("virtual:"))
     }
 
-    pub fn set_node(&mut self, node: &str) {
+    pub fn set_node(&mut self, node: &str, clock: Clock) {
         let spec = [
             ("affinity", format!("host:{node}")),
-            ("affinityClaimTime", timestamp()),
+            ("affinityClaimTime", clock.timestamp()),
         ];
         for (key, value) in spec {
             set(&mut self.object, &["spec", key], value.into());
@@ -115,8 +121,8 @@ impl IpamBlock {
     }
 
     /// Whether it is empty, and not because its node has only just made it.
-    pub fn is_abandoned(&self) -> bool {
-        let age = time_since(text(&self.object["spec"]["affinityClaimTime"]));
+    pub fn is_abandoned(&self, clock: Clock) -> bool {
+        let age = clock.time_since(text(&self.object["spec"]["affinityClaimTime"]));
         self.is_empty() && !self.is_virtual() && age.is_none_or(|age| age >= SETTLED_AFTER)
     }
 
@@ -139,12 +145,14 @@ impl IpamBlock {
     /// Whether it keeps freed addresses back.
     pub fn is_cooling(&self) -> bool {
         self.holders()
-            .any(|(_, attribute)| attribute.cooled_for().is_some())
+            .any(|(_, attribute)| attribute.released_at().is_some())
     }
 
-    pub fn free(&self, cool_down: Duration) -> AddressSet {
-        let is_taken =
-            |attribute: &Attribute| attribute.cooled_for().is_none_or(|time| time < cool_down);
+    pub fn free(&self, cool_down: Duration, clock: Clock) -> AddressSet {
+        let is_taken = |attribute: &Attribute| {
+            let cooled_for = attribute.released_at().and_then(|at| clock.time_since(at));
+            cooled_for.is_none_or(|time| time < cool_down)
+        };
         AddressSet::of(self.cidr).minus(&self.select(is_taken))
     }
 
@@ -199,25 +207,26 @@ impl IpamBlock {
             cidr: self.cidr,
             reference,
             leasable: marked.intersect(leasable),
+            is_guard: false,
             per_lease: marked.minus(leasable).union(&self.allocated(owner)),
         }
     }
 
-    pub fn node_gone_for(&self, owner: &Owner) -> Option<Duration> {
+    /// The latest of the times at which the owner's records were noted so. `None` unless all are.
+    pub fn node_gone_at(&self, owner: &Owner) -> Option<&str> {
         let records = self.records_of(owner).into_iter();
-        records
-            .map(|(_, attribute)| attribute.node_gone_for())
-            .min()?
+        let times = records.map(|(_, attribute)| attribute.node_gone_at());
+        times.collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 
-    pub fn note_node_gone(&mut self, owner: &Owner, gone: bool) {
+    pub fn set_node_gone_at(&mut self, owner: &Owner, time: Option<&str>) {
         for record in self
             .attributes
             .iter_mut()
             .filter(|record| record.belongs_to(owner))
         {
-            self.is_edited |= gone || record.node_gone_for().is_some();
-            record.note_node_gone(gone);
+            self.is_edited |= record.node_gone_at() != time;
+            record.set_node_gone_at(time.map(String::from));
         }
     }
 

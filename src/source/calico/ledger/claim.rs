@@ -64,6 +64,7 @@ impl IpamBlocks<'_> {
             pools: request.choices.iter().collect(),
             owner: &self.owner,
             limits: self.limits()?,
+            clock: self.store.api.clock(),
             blocks: &own,
         };
         if let Some(choice) = stock.at_home() {
@@ -97,6 +98,7 @@ impl IpamBlocks<'_> {
                 (Some(block), Some(State::Pending))
                     if block.node().is_some() && !self.is_routed_here(block) =>
                 {
+                    rare_path!("the affinity of a lost race is deleted by a later ADD");
                     affinity.delete(&self.store)?;
                 }
                 _ => {}
@@ -124,6 +126,7 @@ impl IpamBlocks<'_> {
                 self.allocate(block(cidr), address, stock.request, by)
             }
             Choice::Evict(cidr) => {
+                rare_path!("another node's empty block is taken");
                 self.delete(&block(cidr))?;
                 Err(Kind::Block.changed(cidr))
             }
@@ -194,15 +197,21 @@ impl IpamBlocks<'_> {
         }
         block.assign(
             &one,
-            Some(Attribute::allocation(&self.owner, by.attachment, by.pod)),
+            Some(Attribute::allocation(
+                &self.owner,
+                by.attachment,
+                by.pod,
+                self.store.api.clock(),
+            )),
         );
         Ok(Answer::Allocated(self.commit(block, request)?, address))
     }
 
     /// A new block becomes this node's. One that is another's, or nobody's, stays so.
     fn commit(&self, mut block: IpamBlock, request: &BlockRequest) -> Result<Claim> {
-        block.note_node_gone(&self.owner, false);
+        block.set_node_gone_at(&self.owner, None);
         if !block.is_draft() && !self.is_routed_here(&block) {
+            rare_path!("an address is borrowed");
             return Ok(self.save(block)?.claim(&self.owner, &AddressSet::default()));
         }
         let pool = request

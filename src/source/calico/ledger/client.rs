@@ -72,6 +72,11 @@ impl<'a> IpamBlocks<'a> {
         IpamBlocks::new(api, "", "", &Learnt::new(None))
     }
 
+    /// Its answer serves the requests that follow, so this costs none of its own.
+    pub fn check_answers(&self) -> Result<()> {
+        self.store.open().map(drop)
+    }
+
     pub fn offer(&self) -> Result<Offer> {
         pools::offer(&self.store, &self.owner.node, self.limits()?)
     }
@@ -122,10 +127,11 @@ impl<'a> IpamBlocks<'a> {
     }
 
     pub(super) fn free_in(&self, block: &IpamBlock) -> Result<AddressSet> {
+        let mut cool_down = Duration::ZERO;
         if block.is_cooling() {
-            return Ok(block.free(self.limits()?.cool_down));
+            cool_down = self.limits()?.cool_down;
         }
-        Ok(block.free(Duration::ZERO))
+        Ok(block.free(cool_down, self.store.api.clock()))
     }
 }
 

@@ -1,7 +1,9 @@
 //! Finds what Calico's blocks have down for this node, and brings that in step with its leases.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use ipnet::IpNet;
 use serde_json::Value;
 
 use super::affinity::{Affinity, State};
@@ -11,16 +13,20 @@ use super::client::IpamBlocks;
 use super::pools::IpPool;
 use super::records::name_of;
 use crate::address::{Address, AddressSet};
-use crate::allocate::{Attachment, Block, Origin, OwnClaim, Pod, Share};
+use crate::allocate::{Attachment, Block, Lease, Origin, OwnClaim, Pod, Share};
 use crate::cluster::{Confirmation, Holding};
 use crate::config::is_identifier;
+use crate::host;
 use crate::kube::Result;
+
+/// Records have whole seconds, and calico-ipam takes them from its node's clock.
+const CLOCK_SLACK: Duration = Duration::from_secs(30);
 
 /// How a node's blocks are found.
 #[derive(Clone, Copy)]
-pub enum Lookup {
-    /// Through its affinities and its files.
-    Known,
+pub enum Lookup<'a> {
+    /// Through its affinities and its files, and these.
+    Known(&'a [IpNet]),
     /// A borrowed address has no affinity to be found by. If its file may be lost, only a list of
     /// every block shows it.
     Everywhere,
@@ -34,9 +40,11 @@ impl IpamBlocks<'_> {
         let affinities = Affinity::of_node(&self.store, &self.owner.node)?;
         let blocks = match lookup {
             Lookup::Everywhere => self.blocks()?.sound,
-            Lookup::Known => {
+            Lookup::Known(also) => {
                 let affine = affinities.iter().map(|affinity| affinity.cidr);
-                self.peek_all(BTreeSet::from_iter(affine.chain(filed.iter().copied())))?
+                self.peek_all(BTreeSet::from_iter(
+                    affine.chain(filed.iter().chain(also).copied()),
+                ))?
             }
         };
         let is_ours = |block: &&IpamBlock| {
@@ -62,11 +70,15 @@ impl IpamBlocks<'_> {
         };
         Ok(OwnClaim {
             claim: block.claim(owner, &marked),
-            confirmed: is_sound && block.node_gone_for(owner).is_none(),
+            confirmed: is_sound && block.node_gone_at(owner).is_none(),
             origin: Origin::Node,
             inherited_by: None,
             share: Some(Share {
                 marked,
+                given_up: AddressSet::default(),
+                for_node: block.select(|attribute| {
+                    attribute.owner().is_none() && attribute.field("node") == owner.node
+                }),
                 free: self.free_in(block)?,
                 containers: block.holders().filter_map(container).collect(),
                 is_borrowed: !self.is_routed_here(block),
@@ -95,7 +107,10 @@ impl IpamBlocks<'_> {
             }
             None => match self.obstacle(cidr)? {
                 Some(why) => return denied(why),
-                None => IpamBlock::draft(cidr),
+                None => {
+                    rare_path!("an IPAMBlock is made again");
+                    IpamBlock::draft(cidr)
+                }
             },
         };
         let is_home = self.is_routed_here(&block) || block.is_draft();
@@ -116,17 +131,21 @@ impl IpamBlocks<'_> {
         let ended = block.allocated(owner).minus(held);
         self.deallocate(&mut block, &ended)?;
         for (address, lease) in &holding.used {
-            if free.contains(*address) && !marks.contains(*address) {
+            let is_free = free.contains(*address) && !marks.contains(*address);
+            let other = block.attribute(*address).filter(|_| !is_free);
+            if is_free || other.is_some_and(|other| self.gives_way(other, lease)) {
+                rare_path!("a lease gets its allocation again");
                 let attribute = self.allocation_for(*address, lease.attachment(), &lease.pod)?;
                 block.assign(&AddressSet::of(*address), Some(attribute));
             }
         }
-        block.note_node_gone(owner, false);
+        block.set_node_gone_at(owner, None);
 
         let has_lost_its_node = block.node().is_none() && !marks.is_empty();
         let claim = block.claim(owner, &keep);
         let saved = if block.is_empty() {
-            self.save_or_delete(block, owner, !marked.is_empty())?
+            // It stays the node's, for its next ADD to mark again.
+            self.save_or_delete(block, owner, false)?
         } else if has_pool && (is_home || has_lost_its_node) {
             Some(self.save_routed_here(block)?)
         } else {
@@ -135,6 +154,26 @@ impl IpamBlocks<'_> {
         Ok(Confirmation::Confirmed(
             saved.map_or(claim, |saved| saved.claim(owner, &keep)),
         ))
+    }
+
+    /// Whether a record of the address of `lease` must make room for it. After a restore it may be an
+    /// earlier holder's, and once that has freed it, nothing would keep the address for our pod.
+    fn gives_way(&self, record: &Attribute, lease: &Lease) -> bool {
+        let Some(attachment) = lease.attachment().filter(|_| !lease.is_inferred()) else {
+            return false;
+        };
+        if record.belongs_to(&self.owner) || record.is_for(&self.owner, attachment) {
+            return false;
+        }
+        // Of two pods that have one address the later keeps the record, or they would take turns.
+        let lease_age = host::now().ok().and_then(|now| lease.since.age(now));
+        let ages = record.age(self.store.api.clock()).zip(lease_age);
+        let is_earlier = ages.is_some_and(|(record, lease)| record + CLOCK_SLACK >= lease);
+        let gives_way = is_earlier || record.is_for_no_pod();
+        if gives_way {
+            rare_path!("another's record gives way to a running pod");
+        }
+        gives_way
     }
 
     /// The allocation of a lease that already exists. Calico's controller frees the address of a pod
@@ -158,6 +197,7 @@ impl IpamBlocks<'_> {
             &self.owner,
             holder.unwrap_or(&unknown),
             pod,
+            self.store.api.clock(),
         ))
     }
 

@@ -86,9 +86,27 @@ impl<'a> Datastore<'a> {
 
     /// Leaves out what is half deleted.
     pub fn list(&self, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        let mut objects = self.list_all(kind, query)?;
+        objects.retain(|object| !is_deleted(object));
+        Ok(objects)
+    }
+
+    /// Deletes those that have the `labels` and are half deleted, and returns the others.
+    pub fn finish_deletions(&self, kind: Kind, labels: &str) -> Result<Vec<Value>> {
+        let mut objects = self.list_all(kind, &[("labelSelector", labels)])?;
+        for object in objects.extract_if(.., |object| is_deleted(object)) {
+            match self.erase(kind, &object) {
+                Err(error) if !error.is(409) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(objects)
+    }
+
+    fn list_all(&self, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         let group = self.open()?;
         match self.api.list(&kind.path(group), query) {
-            Ok(list) => Ok((list.items.into_iter().filter(|object| !is_deleted(object))).collect()),
+            Ok(list) => Ok(list.items),
             Err(error) if error.is(404) => Err(ApiError::Setup {
                 problem: format!(
                     "the cluster does not serve {} in {group}",
@@ -115,7 +133,10 @@ impl<'a> Datastore<'a> {
     /// Calico deletes in two steps, and whoever finds an object between them takes the second.
     pub fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>> {
         match self.api.get(&kind.path(self.open()?), name)? {
-            Some(object) if is_deleted(&object) => self.erase(kind, &object).map(|()| None),
+            Some(object) if is_deleted(&object) => {
+                rare_path!("a deletion of Calico's kind is finished by another call");
+                self.erase(kind, &object).map(|()| None)
+            }
             object => Ok(object),
         }
     }
@@ -174,7 +195,7 @@ impl<'a> Datastore<'a> {
 
     /// The group to use, unless its records are locked. Calico locks them for a migration, and
     /// leaves the ones that it has abandoned so.
-    fn open(&self) -> Result<CalicoGroup> {
+    pub fn open(&self) -> Result<CalicoGroup> {
         let group = self.seen.group.get().map_or_else(|| self.discover(), Ok)?;
         self.seen.group.set(Some(group));
         if (self.seen.ready_until.get()).is_some_and(|until| host::instant() < until) {

@@ -52,7 +52,7 @@ impl IpamBlocks<'_> {
             let read = self.read(cidr)?.unwrap_or_else(|| IpamBlock::draft(cidr));
             let (mut block, mut handovers) = (read.clone(), Vec::new());
             block.assign(&read.select(|attribute| attribute.belongs_to(owner)), None);
-            let available = block.free(Duration::ZERO);
+            let available = block.free(Duration::ZERO, self.store.api.clock());
             for (
                 Tenant {
                     address,

@@ -61,7 +61,7 @@ fn problem(block: &IpamBlock, owner: &Owner, affinities: &[Affinity]) -> Option<
             && affinity.state() == Some(State::Confirmed)
     };
     let has_marks = !block.marked(owner).is_empty();
-    if block.node_gone_for(owner).is_some() {
+    if block.node_gone_at(owner).is_some() {
         Some("its Node is gone")
     } else if block.node() != Some(&owner.node) {
         has_marks.then_some("Calico no longer has the block as that node's")

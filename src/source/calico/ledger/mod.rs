@@ -21,6 +21,7 @@ mod pools;
 mod records;
 mod release;
 mod selector;
+mod tidy;
 mod write;
 
 pub use claim::{Answer, Applicant};
@@ -31,3 +32,4 @@ pub use hand_over::{Handover, Tenant};
 pub use offer::Offer;
 #[cfg(any(test, fuzzing))]
 pub use selector::{Labels, Selector};
+pub use tidy::SETTLED_AFTER;

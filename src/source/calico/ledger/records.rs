@@ -36,6 +36,12 @@ pub fn cidr_of(object: &Value) -> Option<IpNet> {
         .map(IpNet::trunc)
 }
 
+/// The blocks that an IPAMHandle lists.
+pub fn blocks_of(handle: &Value) -> impl Iterator<Item = IpNet> {
+    let counts = handle["spec"]["block"].as_object().into_iter().flatten();
+    counts.filter_map(|(cidr, _)| cidr.parse().ok())
+}
+
 /// Sets a nested field. Unlike indexing, it does not panic on an object of another shape.
 pub fn set(mut object: &mut Value, path: &[&str], value: Value) {
     for key in path {

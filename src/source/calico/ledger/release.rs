@@ -11,7 +11,8 @@ use super::block::IpamBlock;
 use super::client::IpamBlocks;
 use super::datastore::Kind;
 use super::pools::{IpPool, node_labels};
-use super::write::handle_name;
+use super::records::blocks_of;
+use super::write::{NODE_LABEL, handle_name};
 use crate::address::AddressSet;
 use crate::allocate::{Attachment, Claim};
 use crate::cluster::{Action, Collected};
@@ -21,11 +22,20 @@ impl IpamBlocks<'_> {
     /// Frees by handle, as calico-ipam's DEL does, and returns what it freed.
     pub fn free_attachment(&self, attachment: &Attachment) -> Result<AddressSet> {
         let handle = self.owner.handle_of(&attachment.container);
-        let object = handle_name(&handle).map(|name| self.store.get(Kind::Handle, &name));
-        let object = object.transpose()?.flatten().unwrap_or_default();
-        let listed = object["spec"]["block"].as_object().into_iter().flatten();
+        let Some(name) = handle_name(&handle) else {
+            return Ok(AddressSet::default());
+        };
+        // If this is cut short, no second DEL comes, so `gc` must find calico-ipam's handles too.
+        let object = self
+            .store
+            .retrying(|| match self.store.get(Kind::Handle, &name)? {
+                Some(object) if object["metadata"]["labels"][NODE_LABEL].is_null() => {
+                    self.store.save(Kind::Handle, self.labelled(object))
+                }
+                object => Ok(object.unwrap_or_default()),
+            })?;
         let mut freed = AddressSet::default();
-        for cidr in listed.filter_map(|(cidr, _)| cidr.parse::<IpNet>().ok()) {
+        for cidr in blocks_of(&object) {
             freed = freed.union(&self.store.retrying(|| self.free_from(cidr, attachment))?);
         }
         Ok(freed)
@@ -40,11 +50,7 @@ impl IpamBlocks<'_> {
         };
         let ended = block.select(|attribute| attribute.is_for(owner, attachment));
         if ended.is_empty() {
-            // A call that was cut short has left the count too high.
-            let count = block
-                .select(|attribute| attribute.handle() == handle)
-                .size();
-            self.set_count(&handle, cidr, count as usize)?;
+            self.correct_count(&handle, cidr)?;
         } else {
             self.deallocate(&mut block, &ended)?;
             self.save_or_delete(block, owner, false)?;
@@ -57,7 +63,10 @@ impl IpamBlocks<'_> {
     pub(super) fn deallocate(&self, block: &mut IpamBlock, ended: &AddressSet) -> Result<()> {
         if !ended.is_empty() {
             let cools = !self.limits()?.cool_down.is_zero();
-            block.assign(ended, cools.then(Attribute::cooling));
+            block.assign(
+                ended,
+                cools.then(|| Attribute::cooling(self.store.api.clock())),
+            );
         }
         Ok(())
     }
@@ -70,6 +79,7 @@ impl IpamBlocks<'_> {
                 || block.claim(owner, &AddressSet::default()).reference == claim.reference
         };
         if !(self.store).retrying(|| self.release(owner, cidr, is_unchanged))? {
+            rare_path!("marks have changed under their return");
             return Err(Kind::Block.changed(cidr));
         }
         Ok(())
@@ -86,22 +96,22 @@ impl IpamBlocks<'_> {
         if !block.as_ref().is_none_or(due) {
             return Ok(false);
         }
-        let mut stays_routed = false;
+        let mut still_routed = None;
         if let Some(mut block) = block {
             let (marked, allocated) = (block.marked(owner), block.allocated(owner));
             block.assign(&marked, None);
             self.deallocate(&mut block, &allocated)?;
             let is_spare = !marked.is_empty() || *owner != self.owner;
             let saved = self.save_or_delete(block, owner, is_spare)?;
-            stays_routed = saved.is_some_and(|block| block.node() == Some(&owner.node));
+            still_routed = saved.filter(|block| block.node() == Some(&owner.node));
         }
         // An earlier attempt may have been cut short.
-        let mut affinity = Affinity::read(&self.store, &owner.node, cidr)?;
-        match affinity.state() {
-            Some(State::PendingDeletion) if stays_routed => {
-                affinity.enter(&self.store, State::Confirmed)?;
+        let affinity = Affinity::read(&self.store, &owner.node, cidr)?;
+        match (affinity.state(), still_routed) {
+            (Some(State::PendingDeletion), Some(block)) => {
+                self.save_routed_to(&owner.node, block)?;
             }
-            Some(State::PendingDeletion) => affinity.delete(&self.store)?,
+            (Some(State::PendingDeletion), None) => affinity.delete(&self.store)?,
             _ => {}
         }
         Ok(true)
@@ -147,15 +157,20 @@ impl IpamBlocks<'_> {
     /// Marks keep Calico's controller from removing a deleted Node's blocks, so this does.
     pub fn collect(&self, grace: Duration, dry_run: bool) -> Result<Vec<Collected>> {
         let (mut exists, mut collected) = (BTreeMap::new(), Vec::new());
-        for block in self.blocks()?.sound {
+        let mut is_gone = |node: &str| -> Result<bool> {
+            // Calico's credential may get a Node but not list them.
+            if !exists.contains_key(node) {
+                exists.insert(node.to_owned(), Node::get(self.store.api, node)?.is_some());
+            }
+            Ok(exists.get(node) == Some(&false))
+        };
+        let blocks = self.blocks()?.sound;
+        for block in &blocks {
             for owner in block.owners() {
-                // Calico's credential may get a Node but not list them.
-                if !exists.contains_key(&owner.node) {
-                    let node = Node::get(self.store.api, &owner.node)?;
-                    exists.insert(owner.node.clone(), node.is_some());
-                }
-                let gone = exists.get(&owner.node) == Some(&false);
-                let Some(action) = Action::due(gone, block.node_gone_for(&owner), grace) else {
+                let gone = is_gone(&owner.node)?;
+                let clock = self.store.api.clock();
+                let marked_for = (block.node_gone_at(&owner)).and_then(|at| clock.time_since(at));
+                let Some(action) = Action::due(gone, marked_for, grace) else {
                     continue;
                 };
                 // A node that came back meanwhile has written afresh.
@@ -164,11 +179,12 @@ impl IpamBlocks<'_> {
                 let act = || match action {
                     Action::Delete => self.release(&owner, block.cidr, unchanged),
                     _ => (self.read(block.cidr)?.filter(unchanged)).map_or(Ok(false), |mut now| {
-                        now.note_node_gone(&owner, gone);
+                        now.set_node_gone_at(&owner, gone.then(|| clock.timestamp()).as_deref());
                         self.save(now).map(|_| true)
                     }),
                 };
                 if dry_run || action == Action::Wait || self.store.retrying(act)? {
+                    rare_path!("the records of a node that has gone are dealt with");
                     collected.push(Collected {
                         cidr: block.cidr,
                         node: owner.node.clone(),
@@ -177,6 +193,9 @@ impl IpamBlocks<'_> {
                     });
                 }
             }
+        }
+        if !dry_run {
+            self.tidy_after(&blocks, is_gone)?;
         }
         Ok(collected)
     }

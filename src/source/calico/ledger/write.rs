@@ -4,12 +4,17 @@
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::affinity::{Affinity, State};
+use super::affinity::{Affinity, State, host_hash};
 use super::block::IpamBlock;
 use super::client::{IpamBlocks, checked};
 use super::datastore::Kind;
 use super::records::{draft, is_draft, set};
 use crate::kube::Result;
+
+/// On the IPAMHandles that we make or free, so that `gc` can find its node's. A node's name may be too long
+/// for a label, so that has a hash, and the annotation has the name.
+pub const NODE_LABEL: &str = "block-ipam.io/node-hash";
+pub const NODE_KEY: &str = "block-ipam.io/node";
 
 impl IpamBlocks<'_> {
     pub(super) fn save(&self, block: IpamBlock) -> Result<IpamBlock> {
@@ -20,24 +25,29 @@ impl IpamBlocks<'_> {
         checked(block.cidr, self.with_handles(&block, write)?)
     }
 
-    /// Saves it as this node's. The order is Calico's: a pending affinity, so that a crash leaves
+    pub(super) fn save_routed_here(&self, block: IpamBlock) -> Result<IpamBlock> {
+        self.save_routed_to(&self.owner.node, block)
+    }
+
+    /// Saves it as that node's. The order is Calico's: a pending affinity, so that a crash leaves
     /// something to find; the block, which decides the race and defeats a release under way; then
     /// the confirmation.
-    pub(super) fn save_routed_here(&self, mut block: IpamBlock) -> Result<IpamBlock> {
-        let (store, cidr, is_new) = (&self.store, block.cidr, !self.is_routed_here(&block));
-        let mut affinity = Affinity::read(store, &self.owner.node, cidr)?;
+    pub(super) fn save_routed_to(&self, node: &str, mut block: IpamBlock) -> Result<IpamBlock> {
+        let (store, cidr, is_new) = (&self.store, block.cidr, block.node() != Some(node));
+        let mut affinity = Affinity::read(store, node, cidr)?;
         if affinity.state() != Some(State::Confirmed) || is_new {
             affinity.enter(store, State::Pending)?;
-            block.set_node(&self.owner.node);
+            block.set_node(node, store.api.clock());
+        } else {
+            // An older Calico's lacks the labels by which a later refresh would find the block.
+            affinity.enter(store, State::Confirmed)?;
         }
         match self.save(block) {
             Ok(saved) => affinity.enter(store, State::Confirmed).map(|()| saved),
             Err(error) if error.is(409) && is_new => {
+                rare_path!("the race for a new IPAMBlock is lost");
                 // Reading also finishes the deletion of a block that is in the way.
-                if !self
-                    .read(cidr)?
-                    .is_some_and(|stored| self.is_routed_here(&stored))
-                {
+                if (self.read(cidr)?).is_none_or(|stored| stored.node() != Some(node)) {
                     affinity.delete(store)?;
                 }
                 Err(error)
@@ -63,14 +73,13 @@ impl IpamBlocks<'_> {
         match write() {
             Ok(()) => affinity.delete(store),
             Err(error) if error.is(409) => {
+                rare_path!("an IPAMBlock has changed under its deletion");
                 // Someone has allocated in it meanwhile, so BIRD must go on announcing it.
-                if self
-                    .read(block.cidr)?
-                    .is_some_and(|now| now.node() == block.node())
-                {
-                    affinity.enter(store, State::Confirmed)?;
-                } else {
-                    affinity.delete(store)?;
+                match self.read(block.cidr)? {
+                    Some(now) if now.node() == block.node() => {
+                        self.save_routed_to(affinity.node(), now)?;
+                    }
+                    _ => affinity.delete(store)?,
                 }
                 Err(error)
             }
@@ -113,7 +122,8 @@ impl IpamBlocks<'_> {
         };
         self.store.retrying(|| {
             let object = self.store.get(Kind::Handle, &name)?;
-            let mut object = object.unwrap_or_else(|| draft(&name, json!({ "handleID": handle })));
+            let mut object = object
+                .unwrap_or_else(|| self.labelled(draft(&name, json!({ "handleID": handle }))));
             let counts = object["spec"]["block"].as_object();
             let mut counts = counts.cloned().unwrap_or_default();
             match count {
@@ -128,6 +138,38 @@ impl IpamBlocks<'_> {
             }
             Ok(())
         })
+    }
+
+    pub(super) fn labelled(&self, mut handle: Value) -> Value {
+        let node = self.owner.node.as_str();
+        set(
+            &mut handle,
+            &["metadata", "labels", NODE_LABEL],
+            host_hash(node).into(),
+        );
+        set(
+            &mut handle,
+            &["metadata", "annotations", NODE_KEY],
+            node.into(),
+        );
+        handle
+    }
+
+    /// Lowers a count that a call which was cut short has left too high. That call's write to the block
+    /// may still be on its way, and would make an allocation that nothing finds, so it is voided first.
+    pub(super) fn correct_count(&self, handle: &str, cidr: IpNet) -> Result<()> {
+        let Some(mut block) = self.read(cidr)? else {
+            return self.set_count(handle, cidr, 0);
+        };
+        let count = block
+            .select(|attribute| attribute.handle() == handle)
+            .size();
+        if count == 0 {
+            rare_path!("a write that may be on its way is voided");
+            block.touch();
+            self.save(block)?;
+        }
+        self.set_count(handle, cidr, count as usize)
     }
 }
 

@@ -24,12 +24,21 @@ impl BlockClaims<'_> {
         }
     }
 
+    /// The API server could serve any other read from its cache, with etcd down.
+    pub fn check_answers(&self) -> Result<()> {
+        claims::get(self.api, "none", Freshness::Latest).map(drop)
+    }
+
     /// Fails with a conflict if the claim has changed since `claim` was recorded.
     pub fn give_back(&self, claim: &Claim) -> Result<()> {
         if !claim.per_lease.is_empty() {
             return self.let_go(claim);
         }
-        let name = claims::name(self.address_space, claim.cidr);
+        let name = if claim.is_guard {
+            self.guard_name(claim.cidr)
+        } else {
+            claims::name(self.address_space, claim.cidr)
+        };
         let ClaimRef { uid, version } = &claim.reference;
         (self.api.delete(CLAIMS, &name, uid, version)).map_err(claims::explain)
     }
@@ -38,15 +47,18 @@ impl BlockClaims<'_> {
     /// nothing overlapped it.
     fn try_claim(&self, block: IpNet, free_at: &str, origin: Origin) -> Result<Option<Claim>> {
         let Some(created) = self.create(block, origin)? else {
+            rare_path!("another claim has taken the name");
             return Ok(None);
         };
         if claims::is_first_since(self.api, &created, free_at) {
             return Ok(Some(granted(&created)));
         }
-        match self.verify(&created, &[])? {
-            Verdict::Counts => Ok(Some(granted(&created))),
-            _ => claims::delete(self.api, &created).map(|_| None),
+        if matches!(self.verify(&created, &[])?, Verdict::Counts) {
+            rare_path!("a list vouches for a claim where its watch could not");
+            return Ok(Some(granted(&created)));
         }
+        rare_path!("a new claim overlaps another, and is withdrawn");
+        claims::delete(self.api, &created).map(|_| None)
     }
 
     fn claim_any(&self, request: &BlockRequest, origin: Origin) -> Result<Answer> {
@@ -95,6 +107,7 @@ impl BlockClaims<'_> {
                 pool: &request.pool,
                 seen: AddressSet::of(region(address)).intersect(&request.pool.eligible),
                 taken: request.local.union(&request.on_request).union(&claimed),
+                resting: &request.resting,
             };
             if request.local.contains(address) {
                 let why = "it lies in a block that this node has set aside";
@@ -132,14 +145,17 @@ impl BlockClaims<'_> {
         let could_yield = |claim: &&BlockClaim| {
             let is_on_request = claim.is_single() && request.on_request.overlaps(claim.spec.cidr);
             wanted.overlaps(claim.spec.cidr)
-                && !(self.is_ours(claim) || claim.is_sticky() || is_on_request)
+                && !(self.is_ours(claim) || claim.is_sticky() || claim.is_guard() || is_on_request)
         };
         let others = Vec::from_iter(claims.filter(could_yield));
-        if others.is_empty() || request.pool.sizing == Sizing::WholeOnly {
+        if others.is_empty() {
             return Answer::Denied(why);
         }
         let leasable = request.pool.eligible.union(&request.on_request);
-        let may_be_idle = others.iter().any(|claim| claim.may_have_idle(&leasable));
+        let may_be_idle = others.iter().any(|claim| match request.pool.sizing {
+            Sizing::WholeOnly => claim.may_be_empty(),
+            Sizing::WholeFirst | Sizing::Shrinking => claim.may_have_idle(&leasable),
+        });
         Answer::Taken(why, Shortage { range, may_be_idle })
     }
 }

@@ -148,6 +148,10 @@ impl BlockClaim {
         self.status.orphaned_since.is_none() && size > self.status.used.unwrap_or(0).max(1).into()
     }
 
+    pub(super) fn may_be_empty(&self) -> bool {
+        self.status.orphaned_since.is_none() && self.status.used.unwrap_or(0) == 0
+    }
+
     /// Why another node cannot have its block, as a clause for a message.
     pub(super) fn objection(&self) -> String {
         let Spec {

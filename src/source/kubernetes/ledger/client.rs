@@ -212,6 +212,8 @@ pub(super) fn granted(claim: &BlockClaim) -> Claim {
     let (all, none) = (AddressSet::of(claim.spec.cidr), AddressSet::default());
     let (leasable, per_lease) = if claim.is_sticky() {
         (none, all)
+    } else if claim.is_guard() {
+        (none.clone(), none)
     } else {
         (all, none)
     };
@@ -220,5 +222,6 @@ pub(super) fn granted(claim: &BlockClaim) -> Claim {
         reference: claim.reference(),
         leasable,
         per_lease,
+        is_guard: claim.is_guard(),
     }
 }

@@ -5,6 +5,7 @@ use ipnet::IpNet;
 use super::claims::{self, BlockClaim, Freshness, region};
 use super::client::{BlockClaims, Verdict, granted};
 use super::holders::holder_label;
+use crate::address::Span;
 use crate::allocate::{Block, ClaimState, Origin, OwnClaim};
 use crate::cluster::{Confirmation, Holding};
 use crate::kube::{Reason, Result};
@@ -82,11 +83,14 @@ impl BlockClaims<'_> {
 
     /// A claim in no block file may come from a call that died before it looked for overlap.
     fn is_confirmed(&self, claim: &BlockClaim) -> Result<bool> {
-        let addresses = self.own_node()?.next_hops();
-        let names_this_machine = claim.spec.machine_id == self.machine_id
-            && !addresses.is_empty()
-            && claim.spec.addresses == addresses;
+        let (node, spec) = (self.own_node()?, &claim.spec);
+        // Without its Node, the claim may have a mark that the API server's cache does not show yet.
+        let (is_registered, addresses) = (!node.metadata.name.is_empty(), node.next_hops());
+        let names_this_machine = spec.machine_id == self.machine_id
+            && is_registered
+            && (addresses.is_empty() || spec.addresses == addresses);
         Ok(self.is_known(claim)
+            && (claim.is_verified() || !claim.is_sticky())
             && claim.mark().is_none()
             && claim.has_note_of(&self.written)
             && (names_this_machine || claim.nodes().len() > 1))
@@ -112,38 +116,52 @@ impl BlockClaims<'_> {
             .in_region(region(block.network()), Freshness::Latest)?
             .items;
         claims.retain(|claim| claim.overlaps(block));
-        let own = claims
-            .iter()
-            .find(|claim| claim.spec.cidr == block && self.is_ours(claim));
-        let sticky = (claims.iter()).find(|claim| claim.is_sticky() && claim.spec.cidr == block);
-        if let Some(sticky) = sticky {
-            return self.confirm_sticky(sticky, holding);
+        let is_own = |claim: &&BlockClaim| self.is_ours(claim) && !claim.is_sticky();
+        let (own, rivals): (Vec<_>, Vec<_>) = claims.iter().partition(is_own);
+        let is_for_block = |claim: &&&BlockClaim| claim.spec.cidr == block;
+        let same = (own.iter().filter(is_for_block)).max_by_key(|claim| self.is_known(claim));
+        if let Some(guard) = same.filter(|claim| claim.is_guard()) {
+            return Ok(self.renew((*guard).clone())?.as_ref().map(confirmed));
         }
-        let written = match (own, claims.first()) {
-            (Some(own), _) => self.renew(own.clone())?,
-            (None, Some(other)) => return Ok(Some(Confirmation::Denied(other.objection()))),
-            (None, None) => self.create(block, origin)?,
+        let written = match (same, rivals.iter().find(is_for_block), rivals.first()) {
+            (Some(same), ..) => self.renew((*same).clone())?,
+            (None, Some(sticky), _) if sticky.is_sticky() => {
+                return self.confirm_sticky(sticky, holding);
+            }
+            (None, _, Some(rival)) => return self.confirm_beside(rival, holding),
+            (None, _, None) => {
+                rare_path!("a block is claimed again");
+                self.create(block, origin)?
+            }
         };
         let Some(written) = written else {
             return Ok(None);
         };
-        // What a halving left when it was cut short. The renewal has voided any delete of the whole.
-        let halves = claims.iter().filter(|claim| {
-            self.is_ours(claim) && claim.spec.cidr != block && block.contains(&claim.spec.cidr)
-        });
-        match self.verify(&written, &Vec::from_iter(halves.clone()))? {
+        // The node's other claims there are what a halving left when it was cut short, or a restore
+        // brought back. The renewal has voided any delete of this one.
+        let strays = own
+            .iter()
+            .filter(|claim| claim.metadata.uid != written.metadata.uid);
+        let guards = rivals.iter().filter(|claim| claim.is_guard());
+        match self.verify(
+            &written,
+            &Vec::from_iter(strays.clone().chain(guards).copied()),
+        )? {
             Verdict::Counts => {
-                for half in halves {
-                    claims::delete(self.api, half)?;
+                for inside in strays.filter(|claim| block.contains(&claim.spec.cidr)) {
+                    rare_path!("a claim inside a confirmed one is deleted");
+                    claims::delete(self.api, inside)?;
                 }
-                Ok(Some(Confirmation::Confirmed(granted(&written))))
+                Ok(Some(confirmed(&written)))
             }
             Verdict::Overtaken => Ok(None),
             // The rival may have withdrawn as well, so look again.
-            Verdict::Overlaps(_) if own.is_none() => {
+            Verdict::Overlaps(_) if same.is_none() => {
+                rare_path!("a claim that was made again overlaps another");
                 claims::delete(self.api, &written).map(|_| None)
             }
             Verdict::Overlaps(objection) => {
+                rare_path!("a renewed claim overlaps another");
                 // A claim with leases stays: it is all that keeps others from their addresses.
                 if holding.held.is_empty() {
                     claims::delete(self.api, &written)?;
@@ -153,25 +171,51 @@ impl BlockClaims<'_> {
         }
     }
 
+    /// The block cannot be claimed because of `rival`, but its pods must keep their addresses.
+    fn confirm_beside(
+        &self,
+        rival: &BlockClaim,
+        holding: &Holding,
+    ) -> Result<Option<Confirmation>> {
+        if holding.used.is_empty() {
+            return Ok(Some(Confirmation::Denied(rival.objection())));
+        }
+        if Span::from(holding.cidr).size() > 1 {
+            return Ok(Some(Confirmation::Contested(rival.objection())));
+        }
+        Ok(self.guard(holding.cidr)?.as_ref().map(confirmed))
+    }
+
     fn confirm_sticky(
         &self,
         claim: &BlockClaim,
         holding: &Holding,
     ) -> Result<Option<Confirmation>> {
-        let denied = Ok(Some(Confirmation::Denied(claim.objection())));
         let is_vacated = self.is_known(claim) && claim.nodes().is_empty();
         let written = match holding.used.first() {
-            _ if self.is_ours(claim) && claim.is_verified() => self.renew(claim.clone()),
-            _ if self.is_ours(claim) => return self.let_go(&granted(claim)).and(denied),
+            // No file names a claim before it is verified, whatever a restore has made of that.
+            _ if self.is_ours(claim) && (claim.is_verified() || self.is_known(claim)) => {
+                self.renew(claim.clone())
+            }
+            _ if self.is_ours(claim) => {
+                rare_path!("a binding that was never verified is given up");
+                self.let_go(&granted(claim))?;
+                return Ok(None);
+            }
             // The node was declared off, or etcd was restored, under a pod that still runs.
-            Some((_, lease)) if is_vacated && !lease.pod.name.is_empty() => {
+            Some((_, lease)) if is_vacated && claim.is_verified() && !lease.pod.name.is_empty() => {
+                rare_path!("a node holds a sticky address again");
                 self.join(claim.clone(), &lease.pod.name)
             }
-            _ => return denied,
+            _ => return self.confirm_beside(claim, holding),
         };
         match written {
-            Err(error) if error.is_for(Reason::NotOwnPod) => denied,
-            written => Ok(written?.map(|claim| Confirmation::Confirmed(granted(&claim)))),
+            Err(error) if error.is_for(Reason::NotOwnPod) => self.confirm_beside(claim, holding),
+            written => Ok(written?.as_ref().map(confirmed)),
         }
     }
+}
+
+fn confirmed(claim: &BlockClaim) -> Confirmation {
+    Confirmation::Confirmed(granted(claim))
 }

@@ -1,11 +1,11 @@
 //! A copy in memory of all the objects of one kind, which a thread keeps current.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use std::{io, thread};
 
 use kube::core::WatchEvent;
 use serde::de::IgnoredAny;
@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use super::resource::{Resource, explain_for};
 use crate::config::Access;
 use crate::host;
-use crate::kube::{Api, ApiError, Result};
+use crate::kube::{Api, ApiError, Clock, Result};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -23,43 +23,62 @@ pub struct Contents<T> {
     pub listings: u64,
     /// While there is one, the objects are as they were last seen.
     pub problem: Option<ApiError>,
+    pub clock: Clock,
 }
 
 impl<T> Contents<T> {
     pub fn iter(&self) -> impl Iterator<Item = &T> + Clone {
         self.objects.values()
     }
+
+    /// `None` unless they are up to date, as far as can be told.
+    pub fn count_if_current(&self) -> Option<usize> {
+        (self.listings > 0 && self.problem.is_none()).then_some(self.objects.len())
+    }
 }
 
-/// Its thread ends some time after it is dropped.
+/// Its thread ends some time after the last clone is dropped.
+#[derive(Clone)]
 pub struct Mirror<T>(Arc<Mutex<Contents<T>>>);
 
 impl<T: Resource> Mirror<T> {
-    /// `wake` is told of each change.
-    pub fn start(access: &Access, wake: &SyncSender<()>) -> io::Result<Mirror<T>> {
+    /// Each of `readers` is told of each change.
+    pub fn start(access: &Access, readers: &[SyncSender<()>]) -> io::Result<Mirror<T>> {
         let contents = Arc::new(Mutex::new(Contents {
             objects: BTreeMap::new(),
             listings: 0,
             problem: None,
+            clock: Clock::default(),
         }));
         let follower = Follower {
             mirror: Mirror(contents.clone()),
-            wake: wake.clone(),
+            readers: readers.to_vec(),
         };
         let access = access.clone();
-        thread::Builder::new().spawn(move || follower.follow(&access))?;
+        host::spawn(move || follower.follow(&access))?;
         Ok(Mirror(contents))
     }
 
-    /// Changes wait for as long as it is held.
+    /// Changes and other readers wait for as long as it is held, so it must not be held across a
+    /// request or a lock.
     pub fn contents(&self) -> MutexGuard<'_, Contents<T>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Copies of the `wanted` objects.
+    pub fn select(&self, wanted: impl Fn(&T) -> bool) -> Vec<T> {
+        let contents = self.contents();
+        contents
+            .iter()
+            .filter(|object| wanted(object))
+            .cloned()
+            .collect()
     }
 }
 
 struct Follower<T> {
     mirror: Mirror<T>,
-    wake: SyncSender<()>,
+    readers: Vec<SyncSender<()>>,
 }
 
 /// How a watch ended without an error.
@@ -108,6 +127,7 @@ impl<T: Resource> Follower<T> {
             Some(ours) if has_reached(&current_version(api, T::COLLECTION)?, &ours) => ours,
             _ => self.list(api)?,
         };
+        self.mirror.contents().clock = api.clock();
         self.watch(api, version)
     }
 
@@ -121,7 +141,7 @@ impl<T: Resource> Follower<T> {
         let mut contents = self.mirror.contents();
         contents.objects.retain(|name, _| names.contains(name));
         contents.listings += 1;
-        contents.problem = None;
+        (contents.problem, contents.clock) = (None, api.clock());
         self.wake();
         Ok(version)
     }
@@ -169,7 +189,9 @@ impl<T: Resource> Follower<T> {
 
     /// If the channel is full, the reader is going to look anyway.
     fn wake(&self) {
-        let _ = self.wake.try_send(());
+        for reader in &self.readers {
+            let _ = reader.try_send(());
+        }
     }
 }
 

@@ -13,7 +13,6 @@ use super::{requests, workloads};
 use crate::address::Span;
 use crate::allocate::Origin;
 use crate::cluster::{Action, Collected, Listed};
-use crate::host;
 use crate::kube::{Api, ApiError, Node, Result};
 
 /// The Nodes, by name.
@@ -126,7 +125,7 @@ pub fn collect(api: &Api, grace: Duration, dry_run: bool) -> Result<Vec<Collecte
         let mut left = Some(claim.clone());
         for node in claim.nodes() {
             let Some(claim) = left.take() else { break };
-            let marked_for = claim.mark().and_then(host::time_since);
+            let marked_for = claim.mark().and_then(|mark| api.clock().time_since(mark));
             let is_gone = machines.gone(node, &claim).is_some();
             let is_off = machines.0.get(node).is_some_and(Node::is_out_of_service);
             left = match Action::due(is_gone, marked_for, grace) {
@@ -190,13 +189,19 @@ impl Sweep<'_> {
         node: &str,
         action: Action,
     ) -> Result<Option<BlockClaim>> {
+        rare_path!("a claim of a node or workload that has gone is dealt with");
         let cidr = claim.spec.cidr;
         let action = match action {
-            Action::Delete if claim.is_sticky() && node != claim.spec.node => Action::Release,
+            // A binding that was never verified was never used.
+            Action::Delete
+                if claim.is_sticky() && claim.is_verified() && node != claim.spec.node =>
+            {
+                Action::Release
+            }
             action => action,
         };
         match action {
-            Action::Mark => claim.set_mark(Some(host::timestamp())),
+            Action::Mark => claim.set_mark(Some(self.api.clock().timestamp())),
             Action::Unmark => claim.set_mark(None),
             Action::Release => claim.remove_holder(node),
             Action::Wait | Action::Keep | Action::Delete => {}

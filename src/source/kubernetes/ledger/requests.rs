@@ -11,10 +11,11 @@ use xxhash_rust::xxh64::xxh64;
 use super::client::BlockClaims;
 use super::resource::{Resource, explain_for};
 use crate::address::Span;
-use crate::host;
-use crate::kube::{Api, ApiError, Meta, OtherFields, Result};
+use crate::kube::{Api, ApiError, Clock, Meta, OtherFields, Result};
 
 const REQUESTS: &str = "/apis/block-ipam.io/v1/addressrequests";
+/// More than a clock that was set in the wrong time zone is.
+const MOST_BEHIND: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,12 +54,26 @@ impl AddressRequest {
     /// Two rounds of the `gc` timer.
     pub const LIFETIME: Duration = Duration::from_secs(600);
 
-    pub fn list(api: &Api) -> Result<Vec<AddressRequest>> {
+    fn list(api: &Api) -> Result<Vec<AddressRequest>> {
         Ok(api.list(REQUESTS, &[]).map_err(explain)?.items)
     }
 
-    pub fn has_expired(&self) -> bool {
-        host::time_since(&self.spec.expires).is_none_or(|since| !since.is_zero())
+    pub fn list_open(api: &Api) -> Result<Vec<AddressRequest>> {
+        let mut requests = AddressRequest::list(api)?;
+        requests.retain(|request| request.is_open(api.clock()));
+        Ok(requests)
+    }
+
+    /// One that was made a little after its end was written by a clock that is behind, so its age counts.
+    pub fn is_open(&self, clock: Clock) -> bool {
+        let created = self.metadata.creation_timestamp.as_deref();
+        let Some(overdue) = clock.time_since(&self.spec.expires) else {
+            return false;
+        };
+        let is_from_behind =
+            |age| age < AddressRequest::LIFETIME && (age..MOST_BEHIND).contains(&overdue);
+        overdue.is_zero()
+            || (created.and_then(|at| clock.time_since(at))).is_some_and(is_from_behind)
     }
 }
 
@@ -77,13 +92,14 @@ impl BlockClaims<'_> {
                 network: self.network.to_owned(),
                 address_space: self.address_space.to_owned(),
                 range: range.to_string(),
-                expires: host::timestamp_in(AddressRequest::LIFETIME),
+                expires: self.api.clock().timestamp_in(AddressRequest::LIFETIME),
                 other: OtherFields::new(),
             },
             other: OtherFields::new(),
         };
         let write = || match self.api.create::<IgnoredAny>(REQUESTS, &request) {
             Err(error) if error.is(409) => {
+                rare_path!("a request is renewed");
                 let name = &request.metadata.name;
                 let mut old: AddressRequest = self.api.get(REQUESTS, name)?.ok_or(error)?;
                 old.spec.expires.clone_from(&request.spec.expires);
@@ -98,12 +114,12 @@ impl BlockClaims<'_> {
         (self.api.delete_any(REQUESTS, &self.request_name(range))).map_err(explain)
     }
 
-    /// The ranges of those `requests` that this network's claims on this node could meet. Networks
+    /// The ranges of those open `requests` that this network's claims on this node could meet. Networks
     /// may share addresses, so another network's request counts, even from this node.
     pub fn asked_for(&self, requests: &[AddressRequest]) -> Vec<Span> {
         let concerns_us = |request: &&AddressRequest| {
             let is_own = request.spec.node == self.node && request.spec.network == self.network;
-            request.spec.address_space == self.address_space && !is_own && !request.has_expired()
+            request.spec.address_space == self.address_space && !is_own
         };
         let open = requests.iter().filter(concerns_us);
         open.filter_map(|request| request.spec.range.parse().ok())
@@ -122,7 +138,7 @@ impl BlockClaims<'_> {
 pub(super) fn delete_expired(api: &Api) -> Result<()> {
     for request in AddressRequest::list(api)?
         .iter()
-        .filter(|request| request.has_expired())
+        .filter(|request| !request.is_open(api.clock()))
     {
         let Meta {
             name,

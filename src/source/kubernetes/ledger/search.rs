@@ -103,6 +103,7 @@ impl<'a> Search<'a> {
             pool: &request.pool,
             seen: request.pool.eligible.minus(&self.unread),
             taken: request.local.union(&request.on_request).union(&claimed),
+            resting: &request.resting,
         }
     }
 

@@ -61,11 +61,24 @@ impl BlockClaims<'_> {
             if let Some(written) = written
                 && let Some(claim) = self.verified(written, request)?
             {
-                return Ok(Hold::Answered(Answer::Granted(granted(&claim))));
+                return self.unless_guarded(&claim);
             }
             self.api.back_off(lost)?;
             (freshness, lost) = (Freshness::Latest, lost + 1);
         }
+    }
+
+    /// A restore may have brought the binding back, while a pod has its address.
+    fn unless_guarded(&self, held: &BlockClaim) -> Result<Hold> {
+        let since = Freshness::Since(&held.metadata.resource_version);
+        let mut claims = self.in_region(held.spec.region, since)?.items.into_iter();
+        let Some(guard) = claims.find(|claim| claim.is_guard() && claim.overlaps(held.spec.cidr))
+        else {
+            return Ok(Hold::Answered(Answer::Granted(granted(held))));
+        };
+        rare_path!("a sticky address is guarded by another pod");
+        self.let_go(&granted(held))?;
+        Ok(Hold::Wait(held.spec.cidr.addr().into(), guard.spec.node))
     }
 
     /// Stops being a holder. A claim that was never verified was never used, and is deleted.
@@ -92,6 +105,7 @@ impl BlockClaims<'_> {
             if is_done {
                 break;
             }
+            rare_path!("a sticky claim has changed under a holder that lets go");
             self.api.back_off(lost)?;
         }
         Ok(())
@@ -175,6 +189,7 @@ impl BlockClaims<'_> {
         if is_alone {
             return self.renew(written);
         }
+        rare_path!("a new binding has a rival, and is withdrawn");
         claims::delete(self.api, &written).map(|_| None)
     }
 }

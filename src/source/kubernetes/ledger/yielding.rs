@@ -4,7 +4,6 @@ use ipnet::IpNet;
 
 use super::claims::{self, BlockClaim, Freshness, region};
 use super::client::{BlockClaims, granted};
-use crate::address::AddressSet;
 use crate::allocate::{Claim, Origin, halves};
 use crate::kube::Result;
 
@@ -12,12 +11,6 @@ impl BlockClaims<'_> {
     /// Every claim of the address space, as the API server has them cached.
     pub fn all_claims(&self) -> Result<Vec<BlockClaim>> {
         Ok(self.select(&[], Freshness::Any)?.items)
-    }
-
-    /// What `claims` cover of the address space.
-    pub fn covered_by(&self, claims: &[&BlockClaim]) -> AddressSet {
-        let ours = (claims.iter()).filter(|claim| claim.spec.address_space == self.address_space);
-        ours.map(|claim| claim.spec.cidr).collect()
     }
 
     /// Claims both halves of `whole`, which stays claimed. `None` if that cannot be done now; a
@@ -55,6 +48,7 @@ impl BlockClaims<'_> {
         if let Some(created) = self.create(block, Origin::Node)? {
             return Ok(Some(created));
         }
+        rare_path!("a half is left from an earlier halving");
         match self.get(block, Freshness::Latest)? {
             Some(left) if self.is_ours(&left) => self.renew(left),
             _ => Ok(None),

@@ -8,7 +8,7 @@
   block:
     - name: Delete the node's claims
       ansible.builtin.command: >-
-        {{ block_ipam_kubectl }} delete blockclaims.block-ipam.io
+        {{ block_ipam_kubectl }} delete --force blockclaims.block-ipam.io
         --field-selector {{ ('spec.node=' ~ block_ipam_node ~ ',spec.network=' ~ block_ipam_network_name) | quote }}
       delegate_to: "{{ block_ipam_control_plane }}"
       register: block_ipam_deleted

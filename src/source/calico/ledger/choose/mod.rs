@@ -15,6 +15,7 @@ use crate::address::{Address, AddressSet};
 use crate::allocate::{BlockRequest, Marking, whole_block};
 use crate::cluster::largest_holders;
 use crate::config::Pool;
+use crate::kube::Clock;
 
 pub const AT_OWN_LIMIT: &str = "this node has as many blocks as \"maxBlocksPerNode\" allows";
 
@@ -35,6 +36,7 @@ pub struct Stock<'a> {
     pub pools: Vec<&'a Pool>,
     pub owner: &'a Owner,
     pub limits: Limits,
+    pub clock: Clock,
     pub blocks: &'a [IpamBlock],
 }
 
@@ -90,7 +92,7 @@ impl Stock<'_> {
         });
         let evict = || {
             let is_of_use = |candidate: &&(&Pool, &IpamBlock)| {
-                candidate.1.is_abandoned() && allocate(**candidate).is_some()
+                candidate.1.is_abandoned(self.clock) && allocate(**candidate).is_some()
             };
             let (_, block) = others.iter().find(is_of_use)?;
             (may_grow && self.request.may_add_block).then_some(Choice::Evict(block.cidr))
@@ -141,19 +143,23 @@ impl Stock<'_> {
         if !self.has_file(block.cidr) && !marked.intersect(&wanted).is_empty() {
             return Some(Choice::Mark(block.cidr, AddressSet::default()));
         }
-        let free = block.free(self.limits.cool_down).intersect(&wanted);
+        let free = block
+            .free(self.limits.cool_down, self.clock)
+            .intersect(&wanted);
         let run = marking.top_up(&block.in_order(&free));
         (!run.is_empty()).then_some(Choice::Mark(block.cidr, run))
     }
 
     fn allocate(&self, pool: &Pool, block: &IpamBlock, edges: Edges) -> Option<Choice> {
-        let mut free = block.free(self.limits.cool_down);
+        let mut free = block.free(self.limits.cool_down, self.clock);
         // Our allocations that have no lease in the file are left over.
         if self.has_file(block.cidr) {
             free = free.union(&block.allocated(self.owner));
         }
         let free = block.in_order(&free.intersect(&self.wanted(pool, edges)));
-        Some(Choice::Allocate(block.cidr, *free.first()?))
+        // A block that was deleted and made again has forgotten its order of reuse.
+        let rank = |address: &&Address| self.request.resting.iter().position(|it| it == *address);
+        Some(Choice::Allocate(block.cidr, *free.iter().min_by_key(rank)?))
     }
 
     fn wanted(&self, pool: &Pool, edges: Edges) -> AddressSet {

@@ -27,13 +27,15 @@ fn block(word: &str) -> IpamBlock {
     for (address, letter) in Span::from(block.cidr).addresses().zip(picture.chars()) {
         let attribute = match letter {
             'm' => Attribute::mark(&owner(node)).renewed(&owner(node), 1, false),
-            'a' => Attribute::allocation(&owner("n1"), &attachment, &Pod::default()),
+            'a' => {
+                Attribute::allocation(&owner("n1"), &attachment, &Pod::default(), Clock::default())
+            }
             'c' => Attribute(json!({"handle_id": "theirs"})),
             _ => continue,
         };
         block.assign(&AddressSet::of(address), Some(attribute));
     }
-    block.set_node(node);
+    block.set_node(node, Clock::default());
     let mut object = block.encode();
     if node == "old" {
         object["spec"]["affinityClaimTime"] = json!("2020-01-01T00:00:00Z");
@@ -66,12 +68,14 @@ fn choice(prefix: u8, flags: &str, blocks: &str) -> String {
         in_use: filed().fold(AddressSet::default(), |all, block| {
             all.union(&block.marked(&owner))
         }),
+        resting: Vec::new(),
         may_add_block: !flags.contains("own-limit"),
     };
     let stock = Stock {
         request: &request,
         pools: vec![pool],
         owner: &owner,
+        clock: Clock::default(),
         limits: Limits::of(&json!({
             "strictAffinity": flags.contains("strict"),
             "maxBlocksPerHost": u8::from(flags.contains("one-block")),

@@ -1,0 +1,212 @@
+//! The shipped code, called as the runtime and the commands call it. Each function runs on the
+//! caller's task.
+
+use std::time::Duration;
+
+use super::pods::{Kind, Pod};
+use super::process::{Process, Role};
+use super::scenario::{Ledger, network_name, node_name};
+use super::trace::Subject;
+use super::world::Shared;
+use crate::address::{Address, AddressSet};
+use crate::agent::Agent;
+use crate::allocate::{self, Attachment, Block};
+use crate::cluster::{Result, USABLE_FOR};
+use crate::config::{Config, Field, Json, Locator};
+use crate::evidence::{Caller, Sandbox};
+use crate::host;
+use crate::kube::Api;
+use crate::node::{Network, Request, Target};
+use crate::routes::{Event, Following, Watched};
+use crate::source::{self, ClusterLedger, Source};
+use crate::store::{Log, Mode, Scope};
+
+impl Shared {
+    /// `None` if it fails or is killed.
+    pub fn add(&self, pod: &Pod) -> Option<Vec<Address>> {
+        let (config, netns) = (self.config(pod.node, pod.network), self.world().netns(pod));
+        let requested = Vec::from_iter(match pod.kind {
+            Kind::Fixed(address) => Some(address),
+            _ => None,
+        });
+        let what = format!("ADD {}", pod.container());
+        let grants = self.call(pod.node, Role::Plugin(pod.id), &what, || {
+            with_source(&config, Caller::Runtime, |source| {
+                source.add(&Request {
+                    attachment: attachment(pod),
+                    sandbox: Sandbox::identify(&source.network().state.evidence, &netns, "eth0"),
+                    pod: allocate::Pod {
+                        namespace: "default".into(),
+                        name: pod.name(),
+                        uid: pod.uid(),
+                    },
+                    selection: &config.selection,
+                    requested,
+                    requested_only: false,
+                })
+            })
+        })?;
+        Some(
+            grants
+                .iter()
+                .map(|grant| grant.address.addr().into())
+                .collect(),
+        )
+    }
+
+    /// False if it fails or is killed.
+    pub fn del(&self, pod: &Pod) -> bool {
+        let config = self.config(pod.node, pod.network);
+        let what = format!("DEL {}", pod.container());
+        let del = || {
+            let log = Log::new(&config.locator);
+            source::del(&config.locator, Some(&config), &log, &attachment(pod))
+        };
+        self.call(pod.node, Role::Plugin(pod.id), &what, del)
+            .is_some()
+    }
+
+    pub fn gc(&self, node: usize) {
+        self.command(node, "gc", |source| source.gc(Mode::Write).map(drop));
+    }
+
+    pub fn status(&self, node: usize) {
+        self.command(node, "STATUS", |source| source.status());
+    }
+
+    /// Without `--force`.
+    pub fn release(&self, node: usize, address: Address) {
+        let target = Target::Addresses(address.into());
+        self.command(node, &format!("release --ip {address}"), |source| {
+            source.release(&target, false, Mode::Write).map(drop)
+        });
+    }
+
+    /// Run on node `on`, by whose clock it goes.
+    pub fn gc_nodes(&self, on: usize) {
+        self.administer(on, "gc --nodes", |ledger, api| {
+            Ok(ledger.collect_nodes(api, USABLE_FOR, false).map(drop)?)
+        });
+    }
+
+    pub fn release_node(&self, on: usize, node: usize) {
+        let node = node_name(node);
+        self.administer(on, &format!("release --node {node}"), |ledger, api| {
+            Ok(ledger.release_node(api, node, false).map(drop)?)
+        });
+    }
+
+    /// Makes so many of the agent's passes, a second or two apart.
+    pub fn agent(&self, node: usize, passes: u32) {
+        let networks = self.world().scenario.networks;
+        let configs = Vec::from_iter((0..networks).map(|network| self.config(node, network)));
+        self.call(node, Role::Agent, "agent", || {
+            let mut watched = Vec::new();
+            for config in &configs {
+                watched.extend(Watched::of(config, false)?);
+            }
+            let [_, following] = Following::for_two_threads();
+            let mut agent = Agent::new(following);
+            for _ in 0..passes {
+                for event in agent.pass(&watched).unwrap() {
+                    if let Event::Warning(text) | Event::Problem(text) = event {
+                        let text = format!("{} agent: {text}", node_name(node));
+                        self.world().note(Subject::Detail, text);
+                    }
+                }
+                host::sleep(Duration::from_millis(fastrand::u64(200..3000)));
+            }
+            Ok(())
+        });
+    }
+
+    /// What the node would lease with no request, by its files and its cache.
+    pub fn leasable(&self, node: usize, network: usize) -> AddressSet {
+        let config = self.config(node, network);
+        let free = self.call(node, Role::Command, "look", || {
+            with_source(&config, Caller::Operator, |source| {
+                let tx = source.network().state.begin(Scope::Room, Mode::DryRun)?;
+                let view = source.cached_view(tx.now())?.unwrap_or_default();
+                let vacant = tx
+                    .blocks()
+                    .iter()
+                    .flat_map(Block::vacant)
+                    .map(|(address, _)| address);
+                Ok(view
+                    .usable(tx.blocks(), view.node)
+                    .intersect(&vacant.collect()))
+            })
+        });
+        free.unwrap_or_default()
+    }
+
+    fn config(&self, node: usize, network: usize) -> Config {
+        let world = self.world();
+        let (settings, data_dir) = (world.nodes[node].settings, world.data_dir(node));
+        let text = world
+            .scenario
+            .config(network, settings, &data_dir)
+            .to_string();
+        let json = Json::parse(text.as_bytes()).unwrap();
+        let root = Field::root(&json).unwrap();
+        Config::read(&root, Locator::read(&root).unwrap(), |_| Ok(None)).unwrap()
+    }
+
+    /// In each of the node's networks.
+    fn command(&self, node: usize, what: &str, work: impl Fn(&Source) -> Result<()>) {
+        let networks = self.world().scenario.networks;
+        for network in 0..networks {
+            let config = self.config(node, network);
+            let what = format!("{what} in {}", network_name(network));
+            self.call(node, Role::Command, &what, || {
+                with_source(&config, Caller::Operator, &work)
+            });
+        }
+    }
+
+    fn administer(&self, on: usize, what: &str, work: impl Fn(ClusterLedger, &Api) -> Result<()>) {
+        let ledger = match self.world().scenario.ledger {
+            Ledger::Kubernetes => ClusterLedger::Kubernetes,
+            Ledger::Calico => ClusterLedger::Calico,
+        };
+        self.call(on, Role::Administrator, what, || {
+            let api = Api::new(&Default::default(), Duration::from_secs(15));
+            work(ledger, &api)
+        });
+    }
+
+    fn call<T>(
+        &self,
+        node: usize,
+        role: Role,
+        what: &str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Option<T> {
+        let process = Process::new(self, node, role, what);
+        let name = process.name.clone();
+        process.note(Subject::Detail, "starts");
+        let outcome = process.run(work)?;
+        let failure = |error| {
+            let subject = Subject::Addresses(AddressSet::default());
+            self.world()
+                .note(subject, format!("{name}: fails: {error}"));
+        };
+        outcome.map_err(failure).ok()
+    }
+}
+
+fn with_source<T>(
+    config: &Config,
+    caller: Caller,
+    work: impl FnOnce(&Source) -> Result<T>,
+) -> Result<T> {
+    let log = Log::new(&config.locator);
+    work(&Source::of(&Network::open(config, &log, caller)?)?)
+}
+
+fn attachment(pod: &Pod) -> Attachment {
+    Attachment {
+        container: pod.container(),
+        ifname: "eth0".into(),
+    }
+}

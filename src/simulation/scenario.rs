@@ -1,0 +1,174 @@
+//! What a seed decides before its history starts: the cluster, its networks, and which faults occur.
+
+use std::path::Path;
+
+use fastrand::Rng;
+use ipnet::IpNet;
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use crate::address::{Address, AddressSet, Family, Span};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ledger {
+    Kubernetes,
+    Calico,
+}
+
+/// A history has about half of these, since one that has all seldom gets far down any path.
+#[derive(Clone, Copy, Debug, PartialEq, VariantArray)]
+pub enum Fault {
+    LostRequests,
+    LostAnswers,
+    LateRequests,
+    LaggingCaches,
+    SlowApi,
+    Kills,
+    Stalls,
+    LostDels,
+    Reboots,
+    Outages,
+    Wipes,
+    NodesThatGo,
+    WrongClocks,
+    Restores,
+    Meddling,
+    Reconfiguring,
+}
+
+/// What may differ from node to node, and change.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    /// The bits of a block's addresses, if `blockSize` is written.
+    pub block_bits: Option<u8>,
+    pub is_strict: bool,
+    /// The upper half of the pool is excluded.
+    pub is_narrowed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub ledger: Ledger,
+    pub nodes: usize,
+    /// They share the pools.
+    pub networks: usize,
+    /// One for each family, of the same size.
+    pub pools: Vec<IpNet>,
+    pub settings: Settings,
+    pub has_pool_resources: bool,
+    pub has_on_request: bool,
+    pub is_sticky: bool,
+    pub faults: Vec<Fault>,
+}
+
+impl Scenario {
+    pub fn draw(rng: &mut Rng) -> Scenario {
+        let ledger = [Ledger::Kubernetes, Ledger::Kubernetes, Ledger::Calico][rng.usize(..3)];
+        // The bits of a pool and of its blocks.
+        let shapes: &[(u8, Option<u8>)] = match ledger {
+            Ledger::Kubernetes => &[
+                (3, None),
+                (4, None),
+                (4, Some(4)),
+                (4, Some(2)),
+                (5, Some(3)),
+                (8, Some(2)),
+                (13, Some(3)),
+            ],
+            Ledger::Calico => &[(3, Some(2)), (4, Some(2)), (7, Some(3)), (10, Some(3))],
+        };
+        let (bits, block_bits) = *rng.choice(shapes).unwrap();
+        let is_ours = ledger == Ledger::Kubernetes;
+        let mut pools = vec![format!("10.0.0.0/{}", 32 - bits)];
+        if rng.u8(..5) == 0 {
+            pools.push(format!("fd00::/{}", 128 - bits));
+        }
+        let is_strict = rng.u8(..5) == 0;
+        Scenario {
+            ledger,
+            nodes: rng.usize(2..=4),
+            networks: if rng.u8(..3) == 0 { 2 } else { 1 },
+            pools: pools.iter().map(|pool| pool.parse().unwrap()).collect(),
+            settings: Settings {
+                block_bits,
+                is_strict,
+                is_narrowed: false,
+            },
+            has_pool_resources: is_ours && rng.u8(..5) == 0,
+            has_on_request: is_ours && !is_strict && rng.u8(..3) == 0,
+            is_sticky: is_ours && !is_strict && rng.u8(..3) == 0,
+            faults: (Fault::VARIANTS.iter().copied().filter(|_| rng.bool())).collect(),
+        }
+    }
+
+    pub fn has(&self, fault: Fault) -> bool {
+        self.faults.contains(&fault)
+    }
+
+    pub fn pool_size(&self) -> u128 {
+        Span::from(self.pools[0]).size()
+    }
+
+    /// The IPv4 pool's address at `offset`.
+    pub fn address(&self, offset: u128) -> Address {
+        Span::from(self.pools[0]).first.plus(offset)
+    }
+
+    pub fn on_request(&self) -> AddressSet {
+        let listed = [4, 5].into_iter().filter(|_| self.has_on_request);
+        listed.map(|offset| self.address(offset)).collect()
+    }
+
+    /// What an ordinary pod may get of `pool`, by the manual.
+    pub fn eligible(&self, pool: IpNet) -> AddressSet {
+        let Span { first, last } = pool.into();
+        let reserved = match (self.ledger, Family::of(pool)) {
+            (Ledger::Calico, _) => vec![],
+            (Ledger::Kubernetes, Family::V4) => vec![first, first.plus(1), last],
+            (Ledger::Kubernetes, Family::V6) => vec![first, first.plus(1)],
+        };
+        let withheld = self.on_request().union(&reserved.into_iter().collect());
+        AddressSet::of(pool).minus(&withheld)
+    }
+
+    /// The block around `address`, under the scenario's own settings.
+    pub fn block_of(&self, address: Address) -> IpNet {
+        let whole_pool = self.pool_size().ilog2() as u8;
+        address.block(address.family().bits() - self.settings.block_bits.unwrap_or(whole_pool))
+    }
+
+    pub fn config(&self, network: usize, settings: Settings, data_dir: &Path) -> Value {
+        let mut ipam = json!({ "type": "block-ipam", "dataDir": data_dir, "kubeconfig": "/k" });
+        if settings.is_narrowed {
+            let half = self.address(self.pool_size() / 2);
+            ipam["exclude"] = json!([half.block(self.pools[0].prefix_len() + 1)]);
+        }
+        if self.ledger == Ledger::Calico {
+            ipam["ledger"] = json!("calico");
+            ipam["assign_ipv6"] = json!(self.pools.len() == 2);
+            return json!({ "name": network_name(network), "ipam": ipam });
+        }
+        ipam["ledger"] = json!("kubernetes");
+        ipam["sticky"] = json!(self.is_sticky);
+        ipam["strictAffinity"] =
+            json!(settings.is_strict && !self.is_sticky && !self.has_on_request);
+        if !self.has_pool_resources {
+            ipam["pools"] = json!(self.pools);
+        }
+        if let Some(bits) = settings.block_bits {
+            (ipam["blockSize"], ipam["blockSizeIPv6"]) = (json!(32 - bits), json!(128 - bits));
+        }
+        if self.has_on_request {
+            ipam["onRequest"] = json!(Vec::from_iter(self.on_request().addresses()));
+        }
+        json!({ "name": network_name(network), "ipam": ipam })
+    }
+}
+
+pub fn network_name(network: usize) -> &'static str {
+    ["red", "blue"][network]
+}
+
+pub fn node_name(node: usize) -> &'static str {
+    ["n1", "n2", "n3", "n4"][node]
+}
