@@ -146,3 +146,19 @@ fn gc_deletes_an_affinity_for_another_nodes_block_and_leaves_calicos_own_alone()
     let names = Vec::from_iter(left.map(|affinity| affinity["metadata"]["name"].clone()));
     assert_eq!(names, [balancers, "n2-10-62-0-16-29"]);
 }
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn gc_nodes_finishes_the_deletion_of_a_block_that_has_no_affinity() {
+    let site = Site::with_pool("10.62.0.0/27", 29);
+    let node = site.node("n2");
+    node.ask("pod", "10.62.0.9").ok();
+    site.calico_block("n1", "10.62.0.0/29", "........");
+    site.delete(&site.path("blockaffinities/n1-10-62-0-0-29"));
+    site.put("IPAMBlock", "10-62-0-0-29", json!({"deleted": true}));
+
+    node.cli(&["gc", "--nodes", "--dry-run"]).ok();
+    assert_eq!(site.all("ipamblocks").len(), 2);
+    node.cli(&["gc", "--nodes"]).ok();
+    assert_eq!(site.all("ipamblocks").len(), 1);
+}

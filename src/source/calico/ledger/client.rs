@@ -49,6 +49,18 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
+    pub(super) fn parse(objects: Vec<Value>) -> Blocks {
+        let mut blocks = Blocks::default();
+        for object in objects {
+            let cidr = cidr_of(&object);
+            match IpamBlock::parse(object) {
+                Some(block) => blocks.sound.push(block),
+                None => blocks.malformed.extend(cidr),
+            }
+        }
+        blocks
+    }
+
     pub(super) fn cidrs(&self) -> impl Iterator<Item = IpNet> {
         let sound = self.sound.iter().map(|block| block.cidr);
         sound.chain(self.malformed.iter().copied())
@@ -105,15 +117,7 @@ impl<'a> IpamBlocks<'a> {
     }
 
     pub(super) fn blocks(&self) -> Result<Blocks> {
-        let mut blocks = Blocks::default();
-        for object in self.store.list(Kind::Block, &[])? {
-            let cidr = cidr_of(&object);
-            match IpamBlock::parse(object) {
-                Some(block) => blocks.sound.push(block),
-                None => blocks.malformed.extend(cidr),
-            }
-        }
-        Ok(blocks)
+        Ok(Blocks::parse(self.store.list(Kind::Block, &[])?))
     }
 
     pub(super) fn limits(&self) -> Result<Limits> {

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::affinity::{Affinity, State};
 use super::attribute::{Attribute, Owner};
 use super::block::IpamBlock;
-use super::client::IpamBlocks;
+use super::client::{Blocks, IpamBlocks};
 use super::datastore::Kind;
 use super::pools::{IpPool, node_labels};
 use super::records::blocks_of;
@@ -164,7 +164,12 @@ impl IpamBlocks<'_> {
             }
             Ok(exists.get(node) == Some(&false))
         };
-        let blocks = self.blocks()?.sound;
+        // If a half-deleted block has no affinity, no node has a reason to read it again.
+        let blocks = if dry_run {
+            self.blocks()?.sound
+        } else {
+            Blocks::parse(self.store.finish_deletions(Kind::Block, "")?).sound
+        };
         for block in &blocks {
             for owner in block.owners() {
                 let gone = is_gone(&owner.node)?;
