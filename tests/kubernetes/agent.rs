@@ -138,7 +138,7 @@ fn the_agent_finds_a_network_that_has_no_file_at_its_first_add_and_does_not_rout
 #[ignore = "needs root and kube-apiserver"]
 fn a_lost_route_comes_back_while_the_agent_waits_for_a_silent_api_server() {
     let cluster = alone();
-    let (space, table) = (Space::new(&cluster, "silent"), Table::cleared(&cluster));
+    let (space, table) = (Space::new(&cluster, "meanwhile"), Table::cleared(&cluster));
     let node = space.node("a", json!({"pools": "10.66.0.0/24", "blockSize": 26}));
     plant(space, "b", "10.66.0.64/26", &["10.99.0.60"]);
     node.ask("first", "10.66.0.9").ok();

@@ -92,10 +92,10 @@ fn each_set_up_has_only_what_it_needs() {
     ];
     let whereabouts = json!({"replaceWhereabouts": true});
     for (values, counts, plugin) in [
-        (json!({"setup": "network"}), [3, 2, 1, 1], None),
+        (json!({"setup": "network"}), [3, 3, 1, 1], None),
         (
             json!({"setup": "network", "crds": {"manage": false}}),
-            [0, 2, 1, 1],
+            [0, 3, 1, 1],
             None,
         ),
         (
@@ -110,12 +110,12 @@ fn each_set_up_has_only_what_it_needs() {
         ),
         (
             json!({"setup": "secondary", "gc": {"enabled": false}}),
-            [3, 2, 0, 0],
+            [3, 3, 0, 0],
             None,
         ),
         (
             json!({"setup": "secondary", "secondary": whereabouts}),
-            [3, 2, 0, 1],
+            [3, 3, 0, 1],
             Some("whereabouts"),
         ),
     ] {

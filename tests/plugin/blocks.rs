@@ -131,7 +131,8 @@ fn an_emptied_block_goes_back_once_the_others_have_half_a_block_free() {
     }
     network.del("c3").ok();
     assert_eq!(blocks(&network), ["10.0.0.0/29"]);
-    assert_eq!(on(&network, "other", "ADD", "d").ip(), "10.0.0.8");
+    // The block's first address is still within its reuse delay.
+    assert_eq!(on(&network, "other", "ADD", "d").ip(), "10.0.0.9");
 }
 
 #[test]
