@@ -88,9 +88,12 @@ pub fn settle(
     confirm: impl Fn(&Holding) -> LedgerResult<Confirmation>,
 ) -> Result<()> {
     let cluster = ledger.cluster();
+    let mut to_give_back = Vec::from_iter(&pending.to_give_back);
     for holding in &pending.to_confirm {
         if settle_block(ledger, lock, holding, &confirm)? {
             for single in split_into_leases(ledger, holding.cidr)? {
+                // A claim for just this address had no file, and now has one.
+                to_give_back.retain(|claim| claim.cidr != single.cidr);
                 settle_block(ledger, lock, &single, &confirm)?;
             }
         }
@@ -98,7 +101,7 @@ pub fn settle(
     if !pending.to_confirm.is_empty() {
         cluster.amend_cache(|cache, _| cache.asked = pending.asked)?;
     }
-    for claim in &pending.to_give_back {
+    for claim in to_give_back {
         rare_path!("a claim that has no file goes back");
         match ledger.give_back(lock, claim) {
             Ok(()) | Err(LedgerError::Conflict(_)) => {}

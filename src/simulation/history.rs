@@ -267,7 +267,7 @@ impl History {
     }
 
     /// Scales the StatefulSet down by its last member, for one `gc --nodes`.
-    fn scale(&mut self) {
+    pub fn scale(&mut self) {
         let last = MEMBERS - 1;
         self.await_calls();
         if let Some(pod) = self.some_pod(|pod| pod.kind == Kind::Member(last)) {

@@ -5,7 +5,7 @@ use super::pods::Kind;
 use super::records::{holders, is_mark, text};
 use super::scenario::{Scenario, node_name};
 use super::server::Snapshot;
-use super::world::{PODS, World};
+use super::world::{MEMBERS, PODS, World};
 use crate::address::{AddressSet, Span};
 
 impl History {
@@ -19,6 +19,7 @@ impl History {
             return self.tell("a snapshot of etcd is taken".into());
         };
         self.crowd_a_marked_block();
+        self.take_a_members_address();
         self.shared.world().is_down = true;
         self.tell("the API server stops".into());
         self.start_pod(Kind::Ordinary);
@@ -57,6 +58,18 @@ impl History {
             self.await_calls();
             self.shared.gc(pod.node);
         }
+    }
+
+    /// The StatefulSet is scaled down, and a pod asks for the address that its last member had.
+    fn take_a_members_address(&mut self) {
+        let Some(member) = self.some_pod(|pod| pod.kind == Kind::Member(MEMBERS - 1)) else {
+            return;
+        };
+        self.calmly(|history| {
+            history.scale();
+            history.start_pod(Kind::Fixed(member.addresses[0]));
+            history.await_calls();
+        });
     }
 
     /// `gc` on each node, in any order. Twice, if pods have been started since the restore.

@@ -244,6 +244,29 @@ fn a_binding_that_a_restore_brings_back_waits_for_the_pod_that_has_its_address()
 
 #[test]
 #[ignore = "needs root and kube-apiserver"]
+fn a_node_keeps_a_restored_binding_for_its_own_pod_that_has_the_address_in_a_block() {
+    let cluster = alone();
+    let space = Space::new(&cluster, "held-again");
+    let [a, b] = crate::sticky::nodes(space, "10.68.0.0/24");
+    let member = space.member("db-0", &a);
+    let address = member.add(&a).ip();
+    let snapshot = Snapshot::take(&cluster);
+    member.del(&a);
+    cluster.force_delete(&path_of(&space.only_claim()));
+    a.ask("pod", &address).ok();
+    assert_ne!(space.only_claim()["spec"]["cidr"], format!("{address}/32"));
+    snapshot.restore();
+    for node in [&a, &b] {
+        node.cli(&["gc"]).ok();
+    }
+
+    let holder = format!("{}/block-ipam-holder", a.name);
+    let labels = &space.only_claim()["metadata"]["labels"];
+    assert!(labels[&holder].is_string(), "{labels}");
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
 fn an_agent_passes_over_the_pods_of_the_node_that_had_its_block_before() {
     let cluster = alone();
     let space = Space::new(&cluster, "quicker");
