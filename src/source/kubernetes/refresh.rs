@@ -47,7 +47,8 @@ impl Kubernetes<'_> {
         }
         if lookup == Lookup::ByNode {
             let own: AddressSet = listed.iter().map(|own| own.claim.cidr).collect();
-            learnt.guarded = ledger.guarded()?.intersect(&own);
+            let knew_some = (old.as_ref()).is_some_and(|old| !old.contents.guarded.is_empty());
+            learnt.guarded = ledger.guarded(knew_some)?.intersect(&own);
         }
         let mut new = self.cluster.new_cache(learnt, old.as_ref(), now);
         new.claims = cluster::usable_claims(&listed, &blocks);

@@ -23,9 +23,15 @@ impl BlockClaim {
 }
 
 impl BlockClaims<'_> {
-    /// The addresses that other nodes, or other networks, guard.
-    pub fn guarded(&self) -> Result<AddressSet> {
-        let mut guards = claims::with_label(self.api, GUARD, Freshness::Any)?;
+    /// The addresses that other nodes, or other networks, guard. If the node `knew_some`, the API
+    /// server's cache is not believed: it may be from before they were made.
+    pub fn guarded(&self, knew_some: bool) -> Result<AddressSet> {
+        let freshness = if knew_some {
+            Freshness::Latest
+        } else {
+            Freshness::Any
+        };
+        let mut guards = claims::with_label(self.api, GUARD, freshness)?;
         guards
             .retain(|guard| guard.spec.address_space == self.address_space && !self.is_ours(guard));
         Ok(guards.iter().map(|guard| guard.spec.cidr).collect())
