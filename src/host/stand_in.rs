@@ -23,7 +23,7 @@ macro_rules! switch_point {
     };
 }
 
-/// Names a path that only a race or a fault leads to. The simulation fails unless it gets there.
+/// Names a path that only a race or a fault leads to. A long run of the simulation must get there.
 macro_rules! rare_path {
     ($name:literal) => {
         #[cfg(test)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::cache::{Admission, Contents};
-use super::ledger::{Lookup, SETTLED_AFTER};
+use super::ledger::{LANDED_AFTER, Lookup};
 use super::source::Calico;
 use crate::address::AddressSet;
 use crate::allocate::{Block, ClaimState, Marking, Moment, OwnClaim, Share, blocks_in};
@@ -28,7 +28,7 @@ impl Calico<'_> {
         let (ledger, now) = (self.ledger(&lock.api), host::now()?);
         let cut_short = (self.cluster.cache()).and_then(|cache| cache.contents.cut_short);
         let has_landed =
-            |at: Moment, now: Moment| at.age(now).unwrap_or(now.uptime()) >= SETTLED_AFTER;
+            |at: Moment, now: Moment| at.age(now).unwrap_or(now.uptime()) >= LANDED_AFTER;
         let tidy = || {
             if cut_short.is_some_and(|at| has_landed(at, now)) {
                 rare_path!("gc looks everywhere after a claim that was cut short");

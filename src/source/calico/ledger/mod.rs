@@ -32,4 +32,4 @@ pub use hand_over::{Handover, Tenant};
 pub use offer::Offer;
 #[cfg(any(test, fuzzing))]
 pub use selector::{Labels, Selector};
-pub use tidy::SETTLED_AFTER;
+pub use tidy::LANDED_AFTER;

@@ -16,7 +16,7 @@ use super::write::{NODE_KEY, NODE_LABEL};
 use crate::kube::{ApiError, Result};
 
 /// By then a call has ended, and the API server has given up on its requests.
-pub const SETTLED_AFTER: Duration = Duration::from_secs(120);
+pub const LANDED_AFTER: Duration = Duration::from_secs(120);
 
 impl IpamBlocks<'_> {
     /// A borrowed address has no affinity, so if the node has no file for it, this is its only trace.
@@ -112,7 +112,7 @@ impl IpamBlocks<'_> {
         let is_stale = match (affinity.state(), block) {
             (None, _) => false,
             (_, Some(block)) => block.node() != Some(affinity.node()),
-            (Some(State::Pending), None) => affinity.age(self.store.api.clock()) >= SETTLED_AFTER,
+            (Some(State::Pending), None) => affinity.age(self.store.api.clock()) >= LANDED_AFTER,
             // Otherwise an administrator has granted the block.
             (Some(State::Confirmed), None) => self.limits()?.may_create_blocks,
             (Some(State::PendingDeletion), None) => true,
