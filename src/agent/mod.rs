@@ -1,13 +1,11 @@
 //! What a node's optional long-running process does beside keeping the routes. No call depends on it.
 
 mod claim_again;
-mod health;
 mod http;
 mod scrapes;
 mod voucher;
 mod yielder;
 
-pub use health::{Duty, checks};
 pub use http::{Check, MetricsServer};
 pub use scrapes::Scrapes;
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::host::locked;
 use crate::inspect::Exposition;
 
 /// How long after their start new figures are waited for.
@@ -77,6 +78,6 @@ impl Scrapes {
     }
 
     fn figures(&self) -> MutexGuard<'_, Figures> {
-        self.figures.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.figures)
     }
 }

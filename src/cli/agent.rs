@@ -10,7 +10,8 @@ use super::output::{Output, complain, hold_back_repeats};
 use super::place::Place;
 use super::routes::{keep_claims, keep_routes, watched};
 use super::status::{Result, Status};
-use crate::agent::{Agent, Duty, MetricsServer, Scrapes, checks};
+use crate::agent::{Agent, Check, MetricsServer, Scrapes};
+use crate::host::Heartbeat;
 use crate::inspect::metrics::exposition;
 use crate::inspect::report::Depth;
 use crate::routes::{Duties, Following, REVIEW_EVERY, Router, Watched};
@@ -83,9 +84,9 @@ pub fn run(args: Args) -> Result<Status> {
         masquerade: args.masquerade,
     };
     let has_router = duties.routes || duties.masquerade;
-    let collecting = Duty::new("the leases", args.gc_interval);
-    let claiming = Duty::new("the claims", REVIEW_EVERY);
-    let routing = Duty::new("the routes", REVIEW_EVERY);
+    let collecting = Heartbeat::new("the leases", args.gc_interval);
+    let claiming = Heartbeat::new("the claims", REVIEW_EVERY);
+    let routing = Heartbeat::new("the routes", REVIEW_EVERY);
     if let Some(address) = args.metrics_address {
         let mut running = vec![collecting.clone(), claiming.clone()];
         running.extend(has_router.then(|| routing.clone()));
@@ -114,14 +115,24 @@ pub fn run(args: Args) -> Result<Status> {
     keep_routes(router, &args.output, each_pass(&args, &routing))
 }
 
-fn serve(server: MetricsServer, args: Arc<Args>, duties: Vec<Arc<Duty>>) -> Result<()> {
+fn serve(server: MetricsServer, args: Arc<Args>, threads: Vec<Arc<Heartbeat>>) -> Result<()> {
     thread::Builder::new().spawn(move || {
         let first = metrics(&args, Depth::Files);
         let take = move || metrics(&args, Depth::Node);
         let scrapes = Scrapes::new(first, take, METRICS_REUSED_FOR);
-        server.serve(scrapes, checks(duties));
+        server.serve(scrapes, checks(threads));
     })?;
     Ok(())
+}
+
+fn checks(threads: Vec<Arc<Heartbeat>>) -> Vec<Check> {
+    let same = threads.clone();
+    let why_unhealthy = move || same.iter().find_map(|thread| thread.why_unhealthy());
+    let why_not_ready = move || threads.iter().find_map(|thread| thread.why_not_ready());
+    vec![
+        ("/healthz", Box::new(why_unhealthy)),
+        ("/readyz", Box::new(why_not_ready)),
+    ]
 }
 
 pub fn listen(address: SocketAddr) -> Result<MetricsServer> {
@@ -132,9 +143,9 @@ pub fn listen(address: SocketAddr) -> Result<MetricsServer> {
 }
 
 /// Finds the networks anew.
-fn each_pass(args: &Args, duty: &Duty) -> impl FnMut(&mut Vec<Watched>) {
+fn each_pass(args: &Args, heartbeat: &Heartbeat) -> impl FnMut(&mut Vec<Watched>) {
     |networks| {
-        duty.begin_pass();
+        heartbeat.begin_pass();
         *networks = watched(&args.configs.networks_if_any());
     }
 }

@@ -16,7 +16,7 @@ mod sweeper;
 mod watches;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 pub use sweeper::{Seen, Sweeper};
 
 use crate::config::Access;
+use crate::host::{Heartbeat, locked};
 use crate::inspect::cluster::Filter;
 use crate::kube::{Api, ApiError, Result};
 use metrics::Metrics;
@@ -38,8 +39,6 @@ const SWEEP_EVERY: Duration = Duration::from_secs(3);
 /// the time, and their status is written no more often.
 const COUNTING_SHARE: u32 = 50;
 const LONGEST_BETWEEN_COUNTS: Duration = Duration::from_secs(20);
-/// Enough for a pass that frees the claims of thousands of nodes.
-const STUCK_AFTER: Duration = Duration::from_secs(1800);
 
 /// Gives the credentials anew for each connection, since they rotate.
 pub type Credentials = Arc<dyn Fn() -> Result<Access> + Send + Sync>;
@@ -49,8 +48,8 @@ pub struct Controller {
     grace: Duration,
     watches: Watches,
     metrics: Mutex<Metrics>,
-    /// When each of the two duties last began a pass.
-    passes: [Mutex<Instant>; 2],
+    sweeping: Arc<Heartbeat>,
+    counting: Arc<Heartbeat>,
     say: fn(String),
 }
 
@@ -72,7 +71,8 @@ impl Controller {
         Ok(Controller {
             watches: Watches::start(&credentials, say)?,
             metrics: Mutex::default(),
-            passes: [(); 2].map(|()| Instant::now().into()),
+            sweeping: Heartbeat::new("the claims", BETWEEN_PASSES),
+            counting: Heartbeat::new("the pools", 2 * LONGEST_BETWEEN_COUNTS),
             credentials,
             grace,
             say,
@@ -91,7 +91,7 @@ impl Controller {
         let mut sweeper = sweeper::Sweeper::new(self.grace);
         let mut last: Option<(u64, Instant)> = None;
         loop {
-            *locked(&self.passes[0]) = Instant::now();
+            self.sweeping.begin_pass();
             let changes = self.watches.changes_to_sweep_by();
             if last.is_none_or(|(seen, at)| seen != changes || at.elapsed() >= SWEEP_EVERY) {
                 last = Some((changes, Instant::now()));
@@ -107,8 +107,8 @@ impl Controller {
     fn keep_pools(&self) -> ! {
         let mut settled = None;
         loop {
-            let (began, changes) = (Instant::now(), self.watches.changes());
-            *locked(&self.passes[1]) = began;
+            self.counting.begin_pass();
+            let changes = self.watches.changes();
             let mut pause = BETWEEN_PASSES;
             if settled != Some(changes) {
                 let (is_settled, counting) = self.count_pools();
@@ -172,15 +172,12 @@ impl Controller {
 
     /// What only a restart would cure.
     pub fn why_unhealthy(&self) -> Option<String> {
-        let is_stuck = |began: &Mutex<Instant>| locked(began).elapsed() > STUCK_AFTER;
-        (self.passes.iter().any(is_stuck)).then(|| "a pass does not end".into())
+        self.sweeping
+            .why_unhealthy()
+            .or_else(|| self.counting.why_unhealthy())
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
         self.watches.problem()
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

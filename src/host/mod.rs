@@ -7,6 +7,7 @@ mod clock;
 pub mod defender;
 mod files;
 mod frames;
+mod heartbeat;
 mod identity;
 mod kernel;
 mod netlink;
@@ -19,6 +20,7 @@ mod wire;
 
 pub use clock::{age_of, instant, now, sleep, spawn, time_until, wall_clock};
 pub use files::{Doing, IoError, if_exists, read_text, text_of};
+pub use heartbeat::{Heartbeat, locked};
 pub use identity::{hostname, machine_id, written_node_name};
 #[cfg(test)]
 pub use kernel::Route;

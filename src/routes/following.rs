@@ -3,7 +3,7 @@
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::watched::{Watched, may_follow, ways_in};
@@ -83,7 +83,7 @@ impl Following {
     }
 
     pub fn claims(&self, networks: &[Watched]) -> io::Result<Option<Mirror<ClaimSummary>>> {
-        let mut claims = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claims = host::locked(&self.claims);
         claims.through(networks)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::{ControlFlow, Range};
 use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use kube::core::WatchEvent;
@@ -93,7 +93,7 @@ impl<T: Mirrored> Mirror<T> {
     /// Changes and other readers wait for as long as it is held, so it must not be held across a
     /// request or a lock.
     pub fn contents(&self) -> MutexGuard<'_, Contents<T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        host::locked(&self.0)
     }
 
     /// Copies of the `wanted` objects.
