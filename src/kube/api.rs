@@ -241,7 +241,6 @@ impl Api {
                 ("timeoutSeconds", &seconds),
             ],
         );
-        let request = request(JSON, Method::GET, &path, None)?;
         let mut outcome = Ok(());
         let mut on_event = |event| match serde_json::from_value(event) {
             Ok(WatchEvent::Error(status)) => {
@@ -259,14 +258,20 @@ impl Api {
                 ControlFlow::Break(())
             }
         };
-        match (self.transport).watch(request, self.deadline(), &mut on_event)? {
-            Ok(()) => outcome,
-            Err(Rejection { code, message }) => {
-                let error = failure(&Method::GET, collection, code, &message);
-                if error.is(403) && !self.is_ready(self.deadline())? {
-                    return Err(starting(&message));
-                }
-                Err(error)
+        let mut was_ready = false;
+        loop {
+            let request = request(JSON, Method::GET, &path, None)?;
+            let answer = (self.transport).watch(request, self.deadline(), &mut on_event)?;
+            let Err(Rejection { code, message }) = answer else {
+                return outcome;
+            };
+            if code != 403 || was_ready {
+                return Err(failure(&Method::GET, collection, code, &message));
+            }
+            // If it is ready, it may have become so only since, and is asked once more.
+            was_ready = self.is_ready(self.deadline())?;
+            if !was_ready {
+                return Err(starting(&message));
             }
         }
     }
