@@ -19,8 +19,9 @@ use crate::source::kubernetes::PoolResource;
 /// Undo install, given the same flags
 ///
 /// Puts the original plugin back, with pods running, and removes the networks and the node's
-/// defaults, unless pods still need those. Under Calico it also does what hand-back does. The executable, the state and the claims
-/// stay. Stop an agent that has --in-place-of first. It is safe to run again.
+/// defaults, unless pods may still need those. Under Calico it also does what hand-back does. The
+/// executable, the state and the claims stay. Stop an agent that has --in-place-of first. It is
+/// safe to run again.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   block-ipam uninstall --in-place-of host-local
@@ -85,7 +86,9 @@ pub fn run(args: Args) -> Result<Status> {
     let removed = Vec::from_iter(networks.iter().map(|(_, path)| path.as_path()));
     // We stay in whereabouts' place, and its definitions may rely on them.
     let stays = (args.place.stand_in()).is_some_and(|it| it.plugin == Plugin::Whereabouts);
-    let defaults_go = args.defaults.are_given() && !stays && !pods_need_defaults(&removed);
+    let folder = args.networks.network_dir;
+    let defaults_go =
+        args.defaults.are_given() && !stays && !pods_may_need_defaults(&folder, &removed);
     for (_, path) in networks {
         if if_exists(fs::remove_file(&path))
             .doing("remove", &path)?
@@ -101,7 +104,6 @@ pub fn run(args: Args) -> Result<Status> {
         return Ok(Status::Fine);
     };
     restore(&stand_in)?;
-    let folder = args.networks.network_dir;
     if stand_in.plugin == Plugin::CalicoIpam && folder.exists() {
         return hand_back::whatever_there_is(&Configs::in_folder(folder));
     }
@@ -109,19 +111,18 @@ pub fn run(args: Args) -> Result<Status> {
 }
 
 /// Without them, the DEL of a pod in a secondary network could not give its claim back.
-fn pods_need_defaults(removed: &[&Path]) -> bool {
-    let mut networks = Configs::default().networks_if_any();
+fn pods_may_need_defaults(network_dir: &Path, removed: &[&Path]) -> bool {
+    let mut networks = Configs::of_node(network_dir).networks_if_any();
     (networks.items).retain(|network| !removed.contains(&network.file.as_path()));
-    let reports = networks.reports(Depth::Files).items;
+    let reports = networks.reports(Depth::Files);
     let in_use =
         |report: &&Report| report.ledger == Some("kubernetes") && !report.leases.is_empty();
-    let Some(report) = reports.iter().find(in_use) else {
-        return false;
+    let why = match reports.items.iter().find(in_use) {
+        Some(report) => format!("pods have addresses in network {}", report.title),
+        None if !reports.is_whole() => "a network that may need them cannot be read".into(),
+        None => return false,
     };
-    warn(format_args!(
-        "the node's defaults stay, since pods have addresses in network {}",
-        report.title
-    ));
+    warn(format_args!("the node's defaults stay, since {why}"));
     true
 }
 

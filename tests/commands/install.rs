@@ -284,6 +284,15 @@ fn it_writes_the_nodes_defaults_which_networks_may_rely_on_and_uninstall_removes
         "a Node's name",
     );
 
+    let unreadable = node.path("net.d/b.conf");
+    fs::write(
+        &unreadable,
+        r#"{"name": "b", "ipam": {"type": "block-ipam", "pools": 1}}"#,
+    )
+    .unwrap();
+    complains(&on_node(&format!("uninstall {flags}")), 0, "defaults stay");
+    assert!(file.exists());
+    fs::remove_file(unreadable).unwrap();
     on_node(&format!("uninstall {flags}")).ok();
     assert!(!file.parent().unwrap().exists());
 }

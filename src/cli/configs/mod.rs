@@ -11,7 +11,7 @@ mod saved;
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use credentials::{Credentials, Subject, is_kubectl_plugin};
 pub use files::{contents, files_in};
@@ -28,6 +28,15 @@ impl Configs {
         Configs {
             config: vec![folder],
             ..Configs::default()
+        }
+    }
+
+    /// As with no flag, for a runtime that has its networks in `folder`.
+    pub fn of_node(folder: &Path) -> Configs {
+        Configs {
+            config: Vec::from_iter(folder.exists().then(|| folder.to_owned())),
+            data_dir: vec![DEFAULT_DATA_DIR.into()],
+            network: None,
         }
     }
 
