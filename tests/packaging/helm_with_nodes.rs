@@ -202,6 +202,7 @@ fn the_controller_replaces_the_cron_job_moves_a_dead_nodes_member_and_leaves_no_
             "install",
             "block-ipam",
             text(&previous),
+            concat!("--set=image.tag=", env!("CARGO_PKG_VERSION")),
             "--values",
             text(&file),
         ],

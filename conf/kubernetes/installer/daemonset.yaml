@@ -49,7 +49,7 @@ spec:
       hostPID: true
       initContainers:
         - name: install
-          image: &image localhost/block-ipam:0.2.0
+          image: &image localhost/block-ipam:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - install

@@ -3,7 +3,7 @@
 kube_network_plugin: custom_cni
 
 # On the machine that runs Ansible.
-block_ipam_file: /srv/releases/block-ipam-linux-{{ block_ipam_arch }}-v0.2.0.tgz
+block_ipam_file: /srv/releases/block-ipam-linux-{{ block_ipam_arch }}-v0.3.0.tgz
 
 # Nodes take blocks of this size from the subnet, as they need them.
 kube_pods_subnet: 10.233.64.0/18
