@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use crate::ansible::{CONF, FIXTURES, Run, ansible, kubespray};
 use crate::cluster::{Cluster, eventually, text};
 use crate::mirror::Mirror;
-use crate::site::TURN;
+use crate::site::{TURN, leases_on};
 use crate::support::page::examples;
 use crate::support::{EXE, run};
 
 pub struct BareSite {
     cluster: Cluster,
-    mirror: Mirror,
+    pub mirror: Mirror,
     /// Those that the test sets over the example's.
     pub vars: Value,
     /// The folder that comes before Kubespray's roles.
@@ -152,7 +152,10 @@ impl BareSite {
             let pods = self.pods();
             let is_exact = |host: &&str| {
                 let own = pods.iter().filter(|pod| pod.0 == node_of(host));
-                BTreeSet::from_iter(own.flat_map(|pod| pod.2.clone())) == self.leases(host)
+                let leased = leases_on(self, host)
+                    .into_iter()
+                    .map(|(address, _)| address);
+                BTreeSet::from_iter(own.flat_map(|pod| pod.2.clone())) == leased.collect()
             };
             hosts.iter().all(is_exact).then_some(pods)
         });
@@ -180,17 +183,6 @@ impl BareSite {
         }
         let of_the_page = self.sh("n1", &examples("kubespray").pop().unwrap().text);
         assert!(of_the_page.contains("node1"), "{of_the_page}");
-    }
-
-    /// Without what the host only found in use, as Calico's tunnel is.
-    fn leases(&self, host: &str) -> BTreeSet<String> {
-        let shown = self.sh(host, "block-ipam show --leases --output json");
-        let shown: Value = serde_json::from_str(&shown).unwrap();
-        let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
-        leases
-            .filter(|lease| lease["containerId"].is_string())
-            .map(|lease| lease["address"].as_str().unwrap().to_owned())
-            .collect()
     }
 }
 

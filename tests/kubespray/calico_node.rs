@@ -12,6 +12,10 @@ use crate::site::{NODES, Site};
 const DAEMONSET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/calico-node";
 
 pub fn import_image(site: &Site, install: &Path, calico: &Path) {
+    cni_image(install, calico).import(site, &NODES, "localhost/calico-cni:test", json!({}));
+}
+
+pub fn cni_image(install: &Path, calico: &Path) -> Image {
     let image = Image::busybox();
     image.copy(install, "/opt/cni/bin/install");
     image.copy(calico, "/opt/cni/bin/calico");
@@ -20,7 +24,7 @@ pub fn import_image(site: &Site, install: &Path, calico: &Path) {
         image.path("/opt/cni/bin/calico-ipam"),
     )
     .unwrap();
-    image.import(site, &NODES, "localhost/calico-cni:test", json!({}));
+    image
 }
 
 /// What each run of Kubespray does, with the `ipam` section that it would write.

@@ -13,6 +13,7 @@ mod ansible;
 mod bare_site;
 mod calico_node;
 mod from_bare_nodes;
+mod kubesprays_calico;
 mod life_cycle;
 mod mirror;
 mod multus;

@@ -85,7 +85,7 @@ impl Mirror {
     }
 
     /// As Kubespray's download of that `name`.
-    fn add_file(&mut self, name: &str, file: &Path) {
+    pub fn add_file(&mut self, name: &str, file: &Path) {
         let digest = self.store(file);
         let url = format!("{URL}/{digest}");
         (self.vars).insert(format!("{name}_download_url"), url.into());
@@ -109,7 +109,7 @@ impl Mirror {
     }
 
     /// For every repository whose last word is `name`.
-    fn add_image(&self, name: &str, image: &Image, config: Value) {
+    pub fn add_image(&self, name: &str, image: &Image, config: Value) {
         let [config, layer] = image.pack(config).map(|file| {
             let size = fs::metadata(&file).unwrap().len();
             (format!("sha256:{}", self.store(&file)), size)
@@ -138,7 +138,7 @@ fn version_of(program: &str) -> String {
     version.expect(&said).to_owned()
 }
 
-fn with_programs(names: &[&str]) -> Image {
+pub fn with_programs(names: &[&str]) -> Image {
     let image = Image::busybox();
     for name in names {
         add_with_libraries(&image, &tool(name), &format!("/usr/local/bin/{name}"));
@@ -147,7 +147,7 @@ fn with_programs(names: &[&str]) -> Image {
 }
 
 /// With each name that it answers to, and its extensions.
-fn add_iptables(image: &Image) {
+pub fn add_iptables(image: &Image) {
     add_with_libraries(image, &tool("xtables-nft-multi"), "/usr/local/bin/xtables");
     for family in ["iptables", "ip6tables", "iptables-nft", "ip6tables-nft"] {
         for suffix in ["", "-save", "-restore"] {

@@ -231,15 +231,7 @@ impl Site {
 
     /// Each lease on the node, as its address and container ID. Found through `PATH`.
     pub fn leases(&self, node: &str) -> Vec<(String, String)> {
-        let shown = self.sh(node, "block-ipam show --leases --output json");
-        let shown: Value = serde_json::from_str(&shown).unwrap();
-        let field = |lease: &Value, key: &str| lease[key].as_str().unwrap().to_owned();
-        let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
-        // An address that the survey found, such as one that calico-ipam gave, has no container.
-        leases
-            .filter(|lease| lease["containerId"].is_string())
-            .map(|lease| (field(lease, "address"), field(lease, "containerId")))
-            .collect()
+        leases_on(self, node)
     }
 
     pub fn delete_pods(&self) {
@@ -277,4 +269,16 @@ fn kubespray_vars(cluster: &Cluster) -> serde_json::Map<String, Value> {
         "ansible_become": false, "kubelet_flexvolumes_plugins_dir": "/var/lib/flexvolume",
     });
     vars.as_object().unwrap().clone()
+}
+
+/// Each address with its container. What a host only found in use, as Calico's tunnel is, has none.
+pub fn leases_on(cluster: &Cluster, host: &str) -> Vec<(String, String)> {
+    let shown = cluster.sh(host, "block-ipam show --leases --output json");
+    let shown: Value = serde_json::from_str(&shown).unwrap();
+    let field = |lease: &Value, key: &str| lease[key].as_str().unwrap().to_owned();
+    let leases = shown["networks"][0]["leases"].as_array().unwrap().iter();
+    leases
+        .filter(|lease| lease["containerId"].is_string())
+        .map(|lease| (field(lease, "address"), field(lease, "containerId")))
+        .collect()
 }
