@@ -1,5 +1,8 @@
 //! The seam for the simulation: a thread of a test can be given another machine to run on.
 //!
+//! So code that a call runs reads the time, waits and starts threads only through `host`. The
+//! executable has no such seam.
+//!
 //! Files stay real. Randomness needs no seam, since `fastrand::seed` fixes a thread's.
 
 /// In a test whose thread has a [`Machine`], returns that machine's answer. In the executable it is

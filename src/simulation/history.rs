@@ -1,4 +1,24 @@
 //! A history: operations drawn at random, many of which run at once.
+//!
+//! A history is 200 operations, many of them at once, on two to four nodes with one or two
+//! networks. Two may share the pools or have a range each, and may have one name, in one address
+//! space or in two. The pool has 8 to 8,192 addresses in one family or both. Pods are ordinary, ask
+//! for an address, or belong to a StatefulSet or a VM. Those may be sticky, under Calico too, and
+//! may have a reservation. Each history has about half of these faults:
+//!
+//! | Where | Faults |
+//! |---|---|
+//! | A request | It is lost, or its answer is. It lands up to a minute after its caller gave up. It is slow, or gets 429. A cached read is up to 20 s old. |
+//! | A call | It is killed, or stalls. Its DEL never comes. |
+//! | A node | It reboots, is cut off, loses its `dataDir`, is re-imaged, or is released. Its Node is deleted or tainted `out-of-service`, or its address or machine ID changes. Its clock is off by up to days. Its `blockSize`, `strictAffinity` or `exclude` changes. |
+//! | The cluster | etcd is restored, with or without raised versions. The reservation comes or goes. Somebody annotates every claim, or deletes them all, with or without `--force`. |
+//!
+//! Some incidents are aimed, since chance almost never brings them about. A node renews its claim
+//! just while another's overlaps it. Before a restore, pods ask for every address of another node's
+//! marked block, and for the address of a member that was scaled away. After one, all pods of a
+//! node end. A restore undoes just one change of an address's holder, or the start of a VM's
+//! migration. A node boots while its claims are being freed. A node is wiped, and is then called
+//! for only one of its networks.
 
 use std::time::Duration;
 

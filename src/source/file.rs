@@ -1,4 +1,6 @@
 //! The `file` ledger, for one host: a block is claimed by creating its file.
+//!
+//! That belongs under the network's lock, so this is no `Ledger`: those are never called under it.
 
 use std::rc::Rc;
 

@@ -2,7 +2,8 @@
 //!
 //! The index is only a cache: a block is always read before it is leased from. It stays true
 //! because it is brought up to date, or voided, *before* any change to a block; a torn write fails
-//! its checksum, and a power cut changes the boot.
+//! its checksum, and a power cut changes the boot. It is also void if a folder has changed since it
+//! was listed.
 
 use std::fs;
 use std::io;

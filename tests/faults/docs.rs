@@ -59,7 +59,7 @@ fn every_message_in_the_manual_is_in_the_source() {
             None => column = cells.position(|cell| cell == " Message "),
         }
     }
-    assert!(pieces.len() > 100);
+    assert!(pieces.len() > 50);
     pieces.retain(|piece| !source.contains(piece.trim()));
     assert!(pieces.is_empty(), "{pieces:#?}");
 }

@@ -19,7 +19,9 @@ const EARLIER_LOOKS: &str = ".earlier-looks";
 /// A DEL returns no block until it can read a look, so an upgrade must not lose the last.
 const LAYOUT: u64 = 2;
 
-/// When a call by the runtime last looked over the host for pods that we have no lease for.
+/// When a call by the runtime last looked over the host for pods that we have no lease for. If the
+/// boot, the source or the settings differ, the next ADD surveys, unless the earlier looks have its
+/// settings: those are of the name's other definitions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastLook {
     pub boot: Boot,

@@ -1,7 +1,8 @@
 //! host-local's lease files, and the stamp that spares a call the reading of them all.
 //!
 //! A call that leaves nothing in them to act on stamps their folder with a digest of our blocks.
-//! Making or removing a file, a reboot, or any change to our leases spoils the match.
+//! Making or removing a file, a reboot, or any change to our leases spoils the match. A file
+//! edited in place, which host-local never does, goes unseen until then or until `gc`.
 
 use std::collections::BTreeMap;
 use std::hash::Hash;
