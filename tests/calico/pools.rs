@@ -73,7 +73,7 @@ fn a_bad_pool_is_named_until_it_is_disabled() {
     let site = Site::with_pool("10.61.0.0/24", 26);
     site.pool(
         "bad",
-        json!({"cidr": "10.61.0.0/23", "nodeSelector": "zone = 'a'"}),
+        json!({"cidr": "10.61.2.0/23", "nodeSelector": "zone = 'a'"}),
     );
     let node = site.node("n1");
     assert_says(

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::cluster::eventually;
 use crate::controller::{Controller, events_of, report, taint};
 use crate::restore::Snapshot;
-use crate::rig::{Node, Space, alone, fill, path_of, shared};
+use crate::rig::{CLAIMS, Node, Space, alone, claim_object, fill, path_of, shared};
 use crate::sticky::nodes;
 use crate::support::Reply;
 
@@ -149,6 +149,34 @@ fn a_claim_stays_past_the_grace_for_as_long_as_an_unfinished_pod_has_an_address_
     assert_eq!(space.only_claim()["spec"]["node"], *attached.name);
     assert!(controller.log().contains("of podded-c is kept"));
     cluster.force_delete(&secondary.path());
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn an_earlier_machines_claim_goes_once_the_pod_in_it_has_a_guard() {
+    let cluster = alone();
+    let space = Space::new(&cluster, "guarded-pod");
+    space.make_namespace();
+    let node = space.node("a", json!({"pools": "10.52.0.0/16"}));
+    let pod = space.pod("web", &node.name, None);
+    let address = pod.run_on(&node);
+    report(&cluster, &node.name, "True", 0);
+    report_machine_id(&node, "another");
+    let sweep = || {
+        for grace in ["1h", "0s"] {
+            node.cli_as_admin(&["gc", "--nodes", "--grace", grace]).ok();
+        }
+    };
+    sweep();
+    assert_eq!(space.claims().len(), 1);
+
+    let mut guard = claim_object(space.name, &node.name, &format!("{address}/32"));
+    guard["metadata"]["labels"] = json!({"block-ipam.io/guard": "true"});
+    guard["spec"]["machineID"] = "another".into();
+    cluster.request("POST", CLAIMS, &guard);
+    sweep();
+    assert_eq!(space.only_claim()["spec"]["cidr"], guard["spec"]["cidr"]);
+    cluster.force_delete(&pod.path());
 }
 
 #[test]
