@@ -202,9 +202,12 @@ fn the_agent_takes_the_place_again_after_an_installer_without_failing_it() {
         let mut agent = node.command(&format!("agent --config new --in-place-of {plugin}"));
         let mut agent = agent.stderr(Stdio::null()).spawn().unwrap();
         installer("new");
+        // It is not run meanwhile, since sh would read what has taken a script's place.
+        let size = |name| fs::metadata(node.path("bin").join(name)).unwrap().len();
         eventually("the place is taken again", || {
-            node.says(plugin).starts_with("block-ipam ").then_some(())
+            (size(plugin) == size("block-ipam")).then_some(())
         });
+        assert!(node.says(plugin).starts_with("block-ipam "));
         agent.kill().unwrap();
         agent.wait().unwrap();
 
