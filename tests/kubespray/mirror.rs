@@ -52,7 +52,14 @@ impl Mirror {
         self.add_archive("etcd", &release, &of_etcd);
         self.add_archive("nerdctl", ".", &[("nerdctl", tool("true"))]);
         self.add_archive("crictl", ".", &[("crictl", crictl.into())]);
-        let plugins = ["host-local", "loopback", "portmap", "ptp", "tuning"];
+        let plugins = [
+            "bandwidth",
+            "host-local",
+            "loopback",
+            "portmap",
+            "ptp",
+            "tuning",
+        ];
         self.add_archive("cni", ".", &plugins.map(|name| (name, tool(name))));
         let of_containerd = own_names(["containerd", "containerd-shim-runc-v2", "ctr"]);
         self.add_archive("containerd", "bin", &of_containerd);
