@@ -137,7 +137,7 @@ impl<T: Identified, V> Kind<T, V> {
             return Ok(());
         };
         let key = |object: &T| xxh64(object.uid_and_version().0.as_bytes(), 0);
-        Err(follow(&access, &path, |change: Change<T>| match change {
+        let Err(error) = follow(&access, &path, |change: Change<T>| match change {
             Change::Listing => locked(contents).begin_listing(),
             Change::Put(object) => {
                 let (key, kept) = (key(&object), (self.keep)(object));
@@ -145,7 +145,8 @@ impl<T: Identified, V> Kind<T, V> {
             }
             Change::Deleted(object) => locked(contents).put(key(&object), None, self.is_same),
             Change::Listed => locked(contents).end_listing(),
-        }))
+        });
+        Err(error)
     }
 }
 

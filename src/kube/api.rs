@@ -25,7 +25,7 @@ const MOST_RACES: u32 = 200;
 /// How many characters of a server's error are passed on.
 const LONGEST_MESSAGE: usize = 1000;
 /// Objects in one answer to a paged list.
-const PAGE: &str = "1000";
+const PAGE: u32 = 1000;
 const JSON: &str = "application/json";
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
@@ -147,11 +147,21 @@ impl Api {
         &self,
         collection: &str,
         query: &[(&str, &str)],
+        each: impl FnMut(T),
+    ) -> Result<String> {
+        self.in_pages(PAGE, collection, query, each)
+    }
+
+    pub(super) fn in_pages<T: DeserializeOwned>(
+        &self,
+        size: u32,
+        collection: &str,
+        query: &[(&str, &str)],
         mut each: impl FnMut(T),
     ) -> Result<String> {
-        let mut next_page = String::new();
+        let (limit, mut next_page) = (size.to_string(), String::new());
         loop {
-            let paging = [("limit", PAGE), ("continue", &next_page)];
+            let paging = [("limit", limit.as_str()), ("continue", &next_page)];
             let page = self.list(collection, &[query, &paging].concat())?;
             page.items.into_iter().for_each(&mut each);
             next_page = page.metadata.next_page;
@@ -400,7 +410,7 @@ fn request(accepted: &str, method: Method, path: &str, body: Option<&Value>) -> 
         .map_err(|error| ApiError::Access(error.to_string()))
 }
 
-pub(super) fn failure(method: &Method, path: &str, code: u16, message: &str) -> ApiError {
+fn failure(method: &Method, path: &str, code: u16, message: &str) -> ApiError {
     // The API server writes no web page, so not even a 404 or a 409 in one says anything of its objects.
     if message
         .trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n'])

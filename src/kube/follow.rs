@@ -1,27 +1,24 @@
-//! Lists and then watches a collection with `kube`'s runtime.
+//! Lists and then watches a collection.
 
-use std::borrow::Cow;
-use std::fmt;
-use std::time::{Duration, Instant};
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+use std::time::Duration;
 
-use futures_util::StreamExt;
-use http::Method;
-use kube::core::{DynamicResourceScope, ObjectMeta};
-use kube::runtime::watcher::{self, Event};
+use kube::core::WatchEvent;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use tokio::time::timeout;
 
-use super::api::failure;
-use super::error::{ApiError, causes};
-use super::https::Https;
+use super::api::Api;
+use super::error::Result;
 use crate::config::Access;
+use crate::host;
 
 /// For connecting, and for each page of a list.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Short, because only its end reveals a connection that died in silence.
-const WATCH_SECONDS: u32 = 60;
+const WATCH: Duration = Duration::from_secs(60);
+/// In case something ends every watch at once.
+const LEAST_WATCH: Duration = Duration::from_secs(1);
 /// A page is in memory as text and as objects.
 const PAGE: u32 = 250;
 
@@ -51,103 +48,29 @@ pub fn follow<T: Identified>(
     access: &Access,
     collection: &str,
     mut changed: impl FnMut(Change<T>),
-) -> ApiError {
-    let https = Https::new(access);
-    let (client, runtime) = match (https.client(Instant::now() + PATIENCE), https.runtime()) {
-        (Ok(client), Ok(runtime)) => (client, runtime),
-        (Err(error), _) | (_, Err(error)) => return error,
-    };
-    let api = kube::Api::<Followed<T>>::all_with(client, &collection.to_owned());
-    let config = watcher::Config::default()
-        .timeout(WATCH_SECONDS)
-        .page_size(PAGE);
-    runtime.block_on(async {
-        let mut events = std::pin::pin!(watcher::watcher(api, config));
-        let mut patience = PATIENCE;
-        while let Ok(Some(event)) = timeout(patience, events.next()).await {
+) -> Result<Infallible> {
+    let api = Api::new(access, PATIENCE);
+    changed(Change::Listing);
+    let mut version = api.in_pages(PAGE, collection, &[], |object| changed(Change::Put(object)))?;
+    changed(Change::Listed);
+    loop {
+        let (since, next) = (version.clone(), host::instant() + LEAST_WATCH);
+        let on_event = |event: WatchEvent<T>| {
             match event {
-                Ok(Event::Init) => {
-                    patience = PATIENCE;
-                    changed(Change::Listing);
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    version = object.uid_and_version().1.to_owned();
+                    changed(Change::Put(object));
                 }
-                Ok(Event::InitApply(it) | Event::Apply(it)) => changed(Change::Put(it.object)),
-                Ok(Event::Delete(it)) => changed(Change::Deleted(it.object)),
-                Ok(Event::InitDone) => {
-                    patience = Duration::MAX;
-                    changed(Change::Listed);
+                WatchEvent::Deleted(object) => {
+                    version = object.uid_and_version().1.to_owned();
+                    changed(Change::Deleted(object));
                 }
-                Err(error) => return api_error(collection, error),
+                WatchEvent::Bookmark(bookmark) => version = bookmark.metadata.resource_version,
+                WatchEvent::Error(_) => {}
             }
-        }
-        ApiError::out_of_time()
-    })
-}
-
-fn api_error(collection: &str, error: watcher::Error) -> ApiError {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status))
-        | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => failure(&Method::GET, collection, status.code, &status.message),
-        error => ApiError::NoAnswer(causes(&error)),
-    }
-}
-
-/// One of our own partial types, as `kube` needs it. A whole Pod would take many times the memory.
-#[derive(Clone)]
-struct Followed<T> {
-    object: T,
-    metadata: ObjectMeta,
-}
-
-impl<'de, T: Identified> Deserialize<'de> for Followed<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let object = T::deserialize(from)?;
-        let metadata = ObjectMeta {
-            resource_version: Some(object.uid_and_version().1.to_owned()),
-            ..ObjectMeta::default()
+            ControlFlow::Continue(())
         };
-        Ok(Followed { object, metadata })
-    }
-}
-
-impl<T> fmt::Debug for Followed<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.metadata.fmt(f)
-    }
-}
-
-/// A watch needs only the collection's path.
-impl<T> kube::Resource for Followed<T> {
-    type DynamicType = String;
-    type Scope = DynamicResourceScope;
-
-    fn url_path(path: &String, _: Option<&str>) -> String {
-        path.clone()
-    }
-
-    fn kind(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn group(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn version(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn plural(_: &String) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+        (api.within(WATCH + PATIENCE)).watch(collection, "", &since, WATCH, on_event)?;
+        host::sleep(host::time_until(next));
     }
 }

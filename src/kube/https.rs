@@ -36,7 +36,7 @@ impl Https {
 
     /// Connecting may run a credential program, so even a failure to connect is remembered.
     /// Running out of time is not: a later request may be allowed more.
-    pub(super) fn client(&self, deadline: Instant) -> Result<kube::Client> {
+    fn client(&self, deadline: Instant) -> Result<kube::Client> {
         let mut connection = self.connection.borrow_mut();
         match &*connection {
             Some(Ok(known)) if !known.has_expired() => return Ok(known.client.clone()),
@@ -48,7 +48,7 @@ impl Https {
         Ok(opened?.client)
     }
 
-    pub(super) fn runtime(&self) -> Result<&Runtime> {
+    fn runtime(&self) -> Result<&Runtime> {
         if let Some(runtime) = self.runtime.get() {
             return Ok(runtime);
         }

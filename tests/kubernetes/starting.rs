@@ -5,6 +5,7 @@ use std::thread;
 use serde_json::json;
 
 use crate::cluster::{Cluster, eventually};
+use crate::controller::Controller;
 use crate::rig::{Space, alone, install_manifests};
 
 #[test]
@@ -35,6 +36,15 @@ fn a_403_is_a_missing_right_only_if_the_server_says_that_it_is_ready() {
         message.contains("not ready yet") && !message.contains("manifests"),
         "{message}"
     );
+    cluster.delete("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/block-ipam-gc");
+    let controller = Controller::launch(&cluster, &[]);
+    let complaint = eventually("the controller complains", || {
+        let log = controller.log();
+        let (_, rest) = log.split_once("cannot watch the pods")?;
+        Some(rest.split_once('\n')?.0.to_owned())
+    });
+    assert!(complaint.contains("not ready yet"), "{complaint}");
+    drop(controller);
 
     install_manifests(&cluster);
     cluster.run(&["api", "stop"]);

@@ -22,6 +22,13 @@ pub struct Controller<'a> {
 impl<'a> Controller<'a> {
     /// Returns once it has read the cluster. The cluster must have its roles.
     pub fn start(cluster: &'a Cluster, flags: &[&str]) -> Controller<'a> {
+        let controller = Controller::launch(cluster, flags);
+        controller.await_readiness(true);
+        controller
+    }
+
+    /// Returns once it listens.
+    pub fn launch(cluster: &'a Cluster, flags: &[&str]) -> Controller<'a> {
         let name = format!("controller-{:x}", fastrand::u64(..));
         let (kubeconfig, log) = (
             cluster.user(&name, &format!("/CN={USER}")),
@@ -52,7 +59,6 @@ impl<'a> Controller<'a> {
                     .to_owned(),
             )
         });
-        controller.await_readiness(true);
         controller
     }
 
