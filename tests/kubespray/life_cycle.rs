@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use std::fs;
+
 use serde_json::json;
 
 use crate::ansible::CONF;
@@ -99,6 +101,13 @@ fn real_kubespray_scales_past_its_node_prefix_upgrades_removes_a_node_and_resets
     let mut site = Site::up(Way::Kubespray, "", vars);
     site.vars["block_ipam_file"] = text(previous_release()).into();
     site.nodes = &["n1"];
+    site.ansible(&[]).refused("and this role needs");
+    site.sh("n1", "test ! -e /opt/cni/bin/block-ipam");
+
+    // It differs from the executable, so that there is something to upgrade.
+    let earlier = site.scratch("earlier-build");
+    fs::write(&earlier, [fs::read(EXE).unwrap(), vec![0]].concat()).unwrap();
+    site.vars["block_ipam_file"] = text(&earlier).into();
     site.ansible(&[]).changed();
     site.nodes = &NODES;
     let scale = site.kubespray("scale.yml", &["--tags=network", "--limit=n2"]);

@@ -58,6 +58,15 @@
           For nodes of several architectures, use block_ipam_arch in its name.
         quiet: true
 
+    # With an older one the services would keep failing, after a run that had reported success.
+    - name: Check that it has the commands that the units use
+      ansible.builtin.assert:
+        that: block_ipam_version.stdout.split()[1] is version(block_ipam_least_version, '>=')
+        fail_msg: >-
+          {{ block_ipam_source | urlsplit('path') | basename }} is {{ block_ipam_version.stdout }}, and this role needs
+          {{ block_ipam_least_version }} or later. Take the role and the executable from one release.
+        quiet: true
+
     - name: Write the network for validation
       ansible.builtin.template:
         src: conflist.j2

@@ -76,6 +76,8 @@ block_ipam_section: "{{ lookup('ansible.builtin.template', 'ipam.yml.j2') | from
 # A control plane node's admin.conf can list Nodes, which a kubelet's certificate cannot.
 block_ipam_collects_nodes: "{{ block_ipam_ledger != 'none' and 'kube_control_plane' in group_names }}"
 
+block_ipam_least_version: 0.3.0
+
 # Beside the unit that masquerades from the boot on, since only the agent puts lost rules back.
 block_ipam_agent_masquerades: >-
   {{ block_ipam_agent | bool and block_ipam_masquerade | bool and block_ipam_ledger == 'kubernetes' }}
