@@ -77,12 +77,12 @@ async fn answer(
 ) -> Result<Response<String>, Infallible> {
     let path = request.uri().path();
     let check = metrics.checks.iter().find(|(own, _)| *own == path);
-    let (status, text) = match (request.method(), path) {
-        (&Method::GET | &Method::HEAD, _) if let Some((_, problem)) = check => match problem() {
+    let (status, text) = match (request.method(), path, check) {
+        (&Method::GET | &Method::HEAD, _, Some((_, problem))) => match problem() {
             None => (StatusCode::OK, "ok\n".into()),
             Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
         },
-        (&Method::GET | &Method::HEAD, "/metrics") => {
+        (&Method::GET | &Method::HEAD, "/metrics", _) => {
             match tokio::task::spawn_blocking(move || metrics.scrapes.clone().current()).await {
                 Ok(text) => (StatusCode::OK, text),
                 Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")),
