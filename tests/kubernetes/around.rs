@@ -75,14 +75,13 @@ fn adding_an_address_space_under_running_pods_gives_none_of_their_addresses_out_
         pods.extend((0..8).map(|pod| machines[pod % 2].start()));
         assert_eq!(BTreeSet::from_iter(pods.iter().map(|pod| pod.1)).len(), 13);
         let refusal = machines[1].try_start(None).1;
-        assert!(
-            refusal.message().contains(if is_flat {
-                "on the link"
-            } else {
-                "addressSpace"
-            }),
-            "{refusal:?}"
-        );
+        // On a link, the earlier pods' addresses may all have fallen to the other node's claims.
+        let cause = if is_flat {
+            "available in pool"
+        } else {
+            "addressSpace"
+        };
+        assert!(refusal.message().contains(cause), "{refusal:?}");
         let path = format!("{}?fieldSelector=spec.addressSpace%3D", crate::rig::CLAIMS);
         for claim in cluster
             .items(&path)
