@@ -23,7 +23,7 @@ const LEAST_WATCH: Duration = Duration::from_secs(1);
 const PAGE: u32 = 250;
 
 /// An object of the API, of which only some fields may have been read.
-pub trait Identified: Clone + DeserializeOwned + Send + 'static {
+pub trait Identified: DeserializeOwned + Send + 'static {
     fn uid_and_version(&self) -> (&str, &str);
 }
 

@@ -1,8 +1,7 @@
 //! A cluster after its first day: nodes come and go, releases change, and it is reset.
 
-use std::path::Path;
-
 use std::fs;
+use std::path::Path;
 
 use serde_json::json;
 
