@@ -107,7 +107,7 @@ impl<T: Identified, V> Kind<T, V> {
         loop {
             let began = Instant::now();
             let state = match self.watch(contents, credentials) {
-                Ok(()) => State::Absent,
+                Ok(state) => state,
                 Err(error) if error.is(404) => State::Absent,
                 Err(ApiError::Setup { missing: true, .. }) => State::Absent,
                 Err(error) if error.is(403) => State::Forbidden(error.to_string()),
@@ -130,14 +130,15 @@ impl<T: Identified, V> Kind<T, V> {
         }
     }
 
-    /// Returns at once if the cluster does not have the resource, and else with the first failure.
-    fn watch(&self, contents: &Mutex<Contents<V>>, credentials: &Credentials) -> Result<()> {
+    /// Returns at once if the cluster does not have the resource, and else when the watch is
+    /// interrupted.
+    fn watch(&self, contents: &Mutex<Contents<V>>, credentials: &Credentials) -> Result<State> {
         let access = credentials()?;
         let Some(path) = (self.path)(&Api::new(&access, FOR_EACH_REQUEST))? else {
-            return Ok(());
+            return Ok(State::Absent);
         };
         let key = |object: &T| xxh64(object.uid_and_version().0.as_bytes(), 0);
-        let Err(error) = follow(&access, &path, |change: Change<T>| match change {
+        follow(&access, &path, |change: Change<T>| match change {
             Change::Listing => locked(contents).begin_listing(),
             Change::Put(object) => {
                 let (key, kept) = (key(&object), (self.keep)(object));
@@ -145,8 +146,8 @@ impl<T: Identified, V> Kind<T, V> {
             }
             Change::Deleted(object) => locked(contents).put(key(&object), None, self.is_same),
             Change::Listed => locked(contents).end_listing(),
-        });
-        Err(error)
+        })?;
+        Ok(State::Behind("the API server interrupted the watch".into()))
     }
 }
 

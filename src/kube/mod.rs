@@ -31,7 +31,7 @@ pub use attachment::NetworkAttachment;
 pub use clock::Clock;
 pub use error::{ApiError, Reason, Result};
 pub use event::{Reference, Severity, warn_on_node};
-pub use follow::{Change, Identified, follow};
+pub use follow::{Change, Ending, Identified, Watched, follow};
 pub use identity::{node_by_review, node_in_certificate};
 pub use meta::{List, Meta, OtherFields, has_reached};
 pub use node::{NODES, Node, NodeLease};

@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::address_pools::apply;
 use crate::cluster::{Cluster, eventually, text};
+use crate::controller::Controller;
 use crate::outage::{Outage, is_asking_the_cluster};
+use crate::pool_status::{POOLS, await_reason};
 use crate::rig::{
     CLAIMS, Node, Space, alone, claim_object, fill, path_of, shared, waits_for_others,
 };
@@ -92,6 +97,38 @@ fn the_watcher_follows_the_claims_back_to_a_snapshot_and_on_from_there() {
     routes_become(&["10.57.0.0/26"]);
     plant("10.57.2.0/26");
     routes_become(&["10.57.0.0/26", "10.57.2.0/26"]);
+}
+
+#[test]
+#[ignore = "needs root and kube-apiserver"]
+fn the_controller_lists_anew_after_a_restore_that_failed_none_of_its_requests() {
+    let cluster = alone();
+    let space = Space::new(&cluster, "unseen");
+    let node = space.node("a", json!({"pools": "10.57.0.0/16"}));
+    apply(space, "a", json!({"cidr": "10.57.0.0/28"}));
+    let snapshot = Snapshot::take(&cluster);
+    for count in 0..80 {
+        let labels = json!({"metadata": {"labels": {"count": count.to_string()}}});
+        cluster.request("PATCH", &node.path(), &labels);
+    }
+    cluster.kubectl(&["delete", "addresspool", "unseen-a"]);
+    let controller = Controller::start(&cluster, &[]);
+
+    // As behind a load balancer, where some API server answers at all times.
+    let before = version(&cluster);
+    controller.paused(|| {
+        // That ends the watch of the pools without an error, as a graceful shutdown does.
+        cluster.kubectl(&["delete", "crd", "addresspools.block-ipam.io"]);
+        sleep(Duration::from_secs(7));
+        snapshot.restore();
+        apply(space, "b", json!({"cidr": "10.57.0.8/29"}));
+        assert!(version(&cluster) < before);
+    });
+    assert!(await_reason(&cluster, "unseen-b", "Overlaps").contains("unseen-a"));
+    drop(controller);
+    for pool in ["unseen-a", "unseen-b"] {
+        cluster.force_delete(&format!("{POOLS}/{pool}"));
+    }
 }
 
 #[test]

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Child;
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, eventually, text};
@@ -60,6 +62,14 @@ impl<'a> Controller<'a> {
             )
         });
         controller
+    }
+
+    /// It runs no code for as long as `meanwhile` takes.
+    pub fn paused(&self, meanwhile: impl FnOnce()) {
+        let pid = Pid::from_raw(self.child.id() as i32);
+        kill(pid, Signal::SIGSTOP).unwrap();
+        meanwhile();
+        kill(pid, Signal::SIGCONT).unwrap();
     }
 
     pub fn log(&self) -> String {

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use kube::core::WatchEvent;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::resource::explain_for;
 use crate::config::Access;
 use crate::host;
-use crate::kube::{Api, ApiError, Clock, Meta, Result, has_reached, selector_value};
+use crate::kube::{
+    Api, ApiError, Change, Clock, Ending, Meta, Result, Watched, has_reached, selector_value,
+};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A handshake costs the API server more than a new watch does. But the kubelet's certificate rotates.
@@ -113,18 +114,8 @@ struct Follower<T> {
     readers: Vec<SyncSender<()>>,
 }
 
-/// How a watch ended without an error.
-enum Ending {
-    /// After the time that was asked for. The next watch can go on from this version.
-    OnTime(String),
-    Early {
-        after: Duration,
-    },
-}
-
 impl<T: Mirrored> Follower<T> {
-    /// Any interruption may hide a restore of etcd, after which our version lies in the server's
-    /// future. The server accepts a watch from there and stays silent, so only a new listing is safe.
+    /// Lists anew after any interruption, for the reason that [`Ending::Early`] gives.
     fn follow(&self, access: &Access) {
         let (mut version, mut failures) = (None, 0);
         let connect = || (Api::new(access, PATIENCE), host::instant());
@@ -183,34 +174,26 @@ impl<T: Mirrored> Follower<T> {
         Ok(version)
     }
 
-    fn watch(&self, api: &Api, mut version: String) -> Result<Ending> {
+    fn watch(&self, api: &Api, version: String) -> Result<Ending> {
         let length = Duration::from_secs(fastrand::u64(T::WATCH_SECONDS));
+        let watched = Watched {
+            collection: T::SOURCE.1,
+            selector: &self.selector(),
+            version_of: |object| &T::metadata_of(object).resource_version,
+        };
         let api = api.within(length + PATIENCE);
-        let (started, since) = (host::instant(), version.clone());
-        api.watch(T::SOURCE.1, &self.selector(), &since, length, |event| {
-            match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    version.clone_from(&T::metadata_of(&object).resource_version);
-                    if self.put(object) {
-                        self.wake();
-                    }
-                }
-                WatchEvent::Deleted(object) => {
-                    version.clone_from(&T::metadata_of(&object).resource_version);
-                    (self.mirror.contents().objects).remove(&*T::metadata_of(&object).name);
+        watched.watch(&api, version, length, |change| match change {
+            Change::Put(object) => {
+                if self.put(object) {
                     self.wake();
                 }
-                WatchEvent::Bookmark(bookmark) => version = bookmark.metadata.resource_version,
-                WatchEvent::Error(_) => {}
             }
-            ControlFlow::Continue(())
-        })?;
-        let after = host::instant() - started;
-        // The server's clock may run a little faster than ours.
-        if after + Duration::from_secs(1) < length {
-            return Ok(Ending::Early { after });
-        }
-        Ok(Ending::OnTime(version))
+            Change::Deleted(object) => {
+                (self.mirror.contents().objects).remove(&*T::metadata_of(&object).name);
+                self.wake();
+            }
+            Change::Listing | Change::Listed => {}
+        })
     }
 
     /// True if it is news.
