@@ -12,9 +12,10 @@ use crate::address_pools::apply;
 use crate::cluster::{Cluster, eventually, text};
 use crate::controller::Controller;
 use crate::outage::{Outage, is_asking_the_cluster};
-use crate::pool_status::{POOLS, await_reason};
+use crate::pool_status::await_reason;
 use crate::rig::{
-    CLAIMS, Node, Space, alone, claim_object, fill, path_of, shared, waits_for_others,
+    CLAIMS, Node, Space, alone, claim_object, fill, install_manifests, path_of, shared,
+    waits_for_others,
 };
 use crate::support::run;
 
@@ -102,7 +103,10 @@ fn the_watcher_follows_the_claims_back_to_a_snapshot_and_on_from_there() {
 #[test]
 #[ignore = "needs root and kube-apiserver"]
 fn the_controller_lists_anew_after_a_restore_that_failed_none_of_its_requests() {
-    let cluster = alone();
+    let _quiet = alone();
+    // Of its own, since the controller would give other tests' pools finalizers that keep the CRD.
+    let cluster = Cluster::up(0, &[]);
+    install_manifests(&cluster);
     let space = Space::new(&cluster, "unseen");
     let node = space.node("a", json!({"pools": "10.57.0.0/16"}));
     apply(space, "a", json!({"cidr": "10.57.0.0/28"}));
@@ -118,17 +122,14 @@ fn the_controller_lists_anew_after_a_restore_that_failed_none_of_its_requests() 
     let before = version(&cluster);
     controller.paused(|| {
         // That ends the watch of the pools without an error, as a graceful shutdown does.
-        cluster.kubectl(&["delete", "crd", "addresspools.block-ipam.io"]);
+        cluster.kubectl(&["delete", "--timeout=3m", "crd/addresspools.block-ipam.io"]);
+        // The API server closes a deleted resource's watches some seconds later.
         sleep(Duration::from_secs(7));
         snapshot.restore();
         apply(space, "b", json!({"cidr": "10.57.0.8/29"}));
         assert!(version(&cluster) < before);
     });
     assert!(await_reason(&cluster, "unseen-b", "Overlaps").contains("unseen-a"));
-    drop(controller);
-    for pool in ["unseen-a", "unseen-b"] {
-        cluster.force_delete(&format!("{POOLS}/{pool}"));
-    }
 }
 
 #[test]
