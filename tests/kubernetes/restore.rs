@@ -53,6 +53,14 @@ impl Drop for Watcher {
     }
 }
 
+/// By more `writes` than a restarting API server makes, so that after a restore it stays behind.
+fn advance_the_version(node: &Node, writes: usize) {
+    for count in 0..writes {
+        let labels = json!({"metadata": {"labels": {"count": count.to_string()}}});
+        node.cluster.request("PATCH", &node.path(), &labels);
+    }
+}
+
 fn version(cluster: &Cluster) -> u64 {
     let version = &cluster.get(CLAIMS)["metadata"]["resourceVersion"];
     version.as_str().unwrap().parse().unwrap()
@@ -83,11 +91,7 @@ fn the_watcher_follows_the_claims_back_to_a_snapshot_and_on_from_there() {
 
     let old = plant("10.57.0.0/26");
     let snapshot = Snapshot::take(&cluster);
-    // More writes than a restarting API server makes, so that it stays behind the watcher.
-    for count in 0..40 {
-        let labels = json!({"metadata": {"labels": {"count": count.to_string()}}});
-        cluster.request("PATCH", &node.path(), &labels);
-    }
+    advance_the_version(&node, 40);
     cluster.force_delete(&path_of(&old));
     plant("10.57.1.0/26");
     routes_become(&["10.57.1.0/26"]);
@@ -111,10 +115,7 @@ fn the_controller_lists_anew_after_a_restore_that_failed_none_of_its_requests() 
     let node = space.node("a", json!({"pools": "10.57.0.0/16"}));
     apply(space, "a", json!({"cidr": "10.57.0.0/28"}));
     let snapshot = Snapshot::take(&cluster);
-    for count in 0..80 {
-        let labels = json!({"metadata": {"labels": {"count": count.to_string()}}});
-        cluster.request("PATCH", &node.path(), &labels);
-    }
+    advance_the_version(&node, 80);
     cluster.kubectl(&["delete", "addresspool", "unseen-a"]);
     let controller = Controller::start(&cluster, &[]);
 
