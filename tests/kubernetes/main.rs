@@ -53,6 +53,7 @@ mod starting;
 mod sticky;
 mod sticky_changes;
 mod sticky_policy;
+mod sticky_vms;
 mod sticky_with_nodes;
 mod stored;
 mod take_over;
