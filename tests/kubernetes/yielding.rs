@@ -217,6 +217,40 @@ fn a_kill_at_any_step_of_a_halving_leaves_every_lease_claimed_in_either_release(
 }
 
 #[test]
+#[ignore = "needs root, strace and kube-apiserver"]
+fn at_no_step_of_its_yielding_does_the_last_idle_address_count_as_leased() {
+    let cluster = shared();
+    let space = Space::new(&cluster, "last-idle");
+    let ipam = json!({"pools": "10.2.0.0/29", "blockSize": 30, "exclude": "10.2.0.4/30"});
+    let [owner, mut other] = ["a", "b"].map(|name| space.node(name, ipam.clone()));
+    let mut claimed_alone = 0;
+    for nth in 1.. {
+        owner.ask("first", "10.2.0.2").ok();
+        assert!(waits_for_others(&other.add("late")));
+
+        let finished = owner.doomed_gc("writev", nth).success();
+        let sizes = Vec::from_iter(space.claims().iter().map(|it| cidr_of(it).prefix_len()));
+        claimed_alone += u32::from(sizes == [31, 32, 32]);
+        for reply in [other.ask("late", "10.2.0.3"), other.add("late")] {
+            assert!(reply.success() || waits_for_others(&reply), "{reply:?}");
+        }
+        owner.cli(&["gc"]).ok();
+        other.pass_seconds(6);
+        assert_eq!(other.add("late").ip(), "10.2.0.3");
+
+        owner.del("first");
+        other.del("late");
+        for node in [&owner, &other] {
+            node.cli(&["gc"]).ok();
+        }
+        if finished {
+            break;
+        }
+    }
+    assert!(claimed_alone > 0, "no kill came just before its return");
+}
+
+#[test]
 #[ignore = "needs root and kube-apiserver"]
 fn each_feature_whose_resource_is_not_installed_names_the_cure() {
     let _quiet = alone();

@@ -143,11 +143,13 @@ impl Kubernetes<'_> {
                 return Ok(None);
             };
             let step = next_yield(&view, tx.blocks(), want, &passed_over);
+            let held = (tx.blocks().iter())
+                .fold(AddressSet::default(), |all, block| all.union(&block.held()));
             drop(tx);
             let cidr = match step {
                 None => return Ok(None),
                 Some(Yield::Halve(id, claim)) => {
-                    if self.halve(lock, &id, &claim)? {
+                    if self.halve(lock, &id, &claim, &held)? {
                         continue;
                     }
                     id.cidr
@@ -168,11 +170,17 @@ impl Kubernetes<'_> {
     }
 
     /// False if it could not be done now. Pods get addresses from the block throughout.
-    fn halve(&self, lock: &ClusterLock, id: &BlockId, whole: &Claim) -> Result<bool> {
+    fn halve(
+        &self,
+        lock: &ClusterLock,
+        id: &BlockId,
+        whole: &Claim,
+        held: &AddressSet,
+    ) -> Result<bool> {
         let (cluster, mut was_claiming) = (&self.cluster, false);
         cluster
             .amend_cache(|cache, _| was_claiming = std::mem::replace(&mut cache.claiming, true))?;
-        let Some(halves) = self.ledger(&lock.api).claim_halves(whole)? else {
+        let Some(halves) = self.ledger(&lock.api).claim_halves(whole, held)? else {
             return Ok(false);
         };
 

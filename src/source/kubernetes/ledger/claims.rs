@@ -173,13 +173,14 @@ impl BlockClaim {
     }
 
     /// Whether its node could yield one of the `leasable` addresses, as far as others can tell. A
-    /// claim for a single one goes back when its lease ends.
+    /// claim for a single one goes back when its lease ends, so it is leased unless it says otherwise.
     pub(super) fn may_have_idle(&self, leasable: &AddressSet) -> bool {
         let size = AddressSet::of(self.spec.cidr).intersect(leasable).size();
         // Its owner may be configured otherwise, and have all its leases outside of them.
         let elsewhere = (self.pool_note()).map_or(0, |note| note.beyond(self.spec.cidr, leasable));
         let used = u128::from(self.status.used.unwrap_or(0)).saturating_sub(elsewhere);
-        self.status.orphaned_since.is_none() && size > used && !self.is_single()
+        let is_one_lease = self.is_single() && self.status.used != Some(0);
+        self.status.orphaned_since.is_none() && size > used && !is_one_lease
     }
 
     pub(super) fn may_be_empty(&self) -> bool {

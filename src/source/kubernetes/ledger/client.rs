@@ -254,11 +254,15 @@ impl<'a> BlockClaims<'a> {
     }
 
     pub(super) fn create(&self, block: IpNet, origin: Origin) -> Result<Option<BlockClaim>> {
+        self.submit(self.draft(block, origin)?)
+    }
+
+    pub(super) fn draft(&self, block: IpNet, origin: Origin) -> Result<BlockClaim> {
         let spec = Spec {
             addresses: self.node_facts()?.next_hops,
             ..self.spec(block)
         };
-        self.submit(BlockClaim::new(spec, origin))
+        Ok(BlockClaim::new(spec, origin))
     }
 
     /// `None` if the name is taken.

@@ -5,6 +5,7 @@ use ipnet::IpNet;
 use super::claims::{self, BlockClaim, Freshness, region};
 use super::client::{BlockClaims, granted};
 use super::summary::ClaimSummary;
+use crate::address::AddressSet;
 use crate::allocate::{Claim, Origin, halves};
 use crate::kube::Result;
 
@@ -20,10 +21,14 @@ impl BlockClaims<'_> {
     ///
     /// Any other claim that overlaps the halves was made while the whole was there, so it sees the
     /// whole or a half, and withdraws.
-    pub fn claim_halves(&self, whole: &Claim) -> Result<Option<Vec<Claim>>> {
+    ///
+    /// A half with nothing `held` says so from the start. Those who wait would take a single address
+    /// for leased, and give up just before it goes back.
+    pub fn claim_halves(&self, whole: &Claim, held: &AddressSet) -> Result<Option<Vec<Claim>>> {
         let mut written = Vec::new();
         for half in halves(whole.cidr) {
-            let Some(claim) = self.create_or_renew(half)? else {
+            let used = (!held.overlaps(half)).then_some(0);
+            let Some(claim) = self.create_or_renew(half, used)? else {
                 for other_half in &written {
                     claims::delete(self.api, other_half)?;
                 }
@@ -49,13 +54,18 @@ impl BlockClaims<'_> {
         Ok(Some(written.iter().map(granted).collect()))
     }
 
-    fn create_or_renew(&self, block: IpNet) -> Result<Option<BlockClaim>> {
-        if let Some(created) = self.create(block, Origin::Node)? {
+    fn create_or_renew(&self, block: IpNet, used: Option<u32>) -> Result<Option<BlockClaim>> {
+        let mut claim = self.draft(block, Origin::Node)?;
+        claim.status.used = used;
+        if let Some(created) = self.submit(claim)? {
             return Ok(Some(created));
         }
         rare_path!("a half is left from an earlier halving");
         match self.get(block, Freshness::Latest)? {
-            Some(left) if self.is_ours(&left) => self.renew(left),
+            Some(mut left) if self.is_ours(&left) => {
+                left.status.used = used;
+                self.renew(left)
+            }
             _ => Ok(None),
         }
     }
