@@ -144,9 +144,10 @@ fn a_lease_outlives_its_mount_while_a_process_is_inside_whatever_its_interfaces_
             let netns = network.netns("pod");
             adapt(network.call("ADD", "pod").netns(&netns)).run().ok();
             let inside = Holder::under(&["nsenter", &format!("--net={}", netns.path.display())]);
-            drop(netns);
+            netns.unmount();
             assert!(rest_by(&network, adapt).is_empty(), "{wrapper:?}");
             drop(inside);
+            drop(netns);
             assert_eq!(rest_by(&network, adapt), [2], "{wrapper:?}");
         }
     });

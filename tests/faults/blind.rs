@@ -142,7 +142,7 @@ fn a_refusal_takes_no_survey_even_if_a_pod_has_lost_its_mount() {
         let network = Network::new(json!({"pools": "10.44.3.0/30"}));
         let netns = start(&network, "pod", |call| call);
         let _inside = Holder::under(&["nsenter", &format!("--net={}", netns.path.display())]);
-        drop(netns);
+        netns.unmount();
         network.add("first-try").refused(100);
         let (reply, log) = traced(network.call("ADD", "retry"), Threads::All, "trace=all");
         reply.refused(100);

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::host::{Holder, on_private_host, reboot};
 use crate::node::{MODES, Mode, Node};
 use crate::pods::*;
-use crate::support::{Call, Network};
+use crate::support::{Call, Lifetime, Network};
 
 fn small() -> Network {
     Network::new(json!({"pools": "10.45.0.0/29"}))
@@ -22,11 +22,13 @@ fn a_netns_named_through_proc_is_reclaimed_once_it_ends_and_not_before() {
             let (network, adapt) = (small(), |call: Call| call.wrapper(wrapper));
             let first = Holder::under(&["unshare", "--net"]);
             let path = format!("/proc/{}/ns/net", first.0.id());
+            let lifetime = Lifetime::of(&path);
             adapt(network.call("ADD", "pod").netns(&path)).run().ok();
             let second = Holder::under(&["nsenter", &format!("--net={path}")]);
             drop(first);
             assert_eq!(rest_by(&network, adapt), [3, 4, 5, 6], "{wrapper:?}");
             drop(second);
+            lifetime.wait_for_end();
             assert_eq!(rest_by(&network, adapt), [2, 3, 4, 5, 6], "{wrapper:?}");
         }
     });

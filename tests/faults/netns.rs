@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use crate::host::{Holder, on_private_host, unmount};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::host::{Holder, on_private_host, unmount, wait_until};
 use crate::node::{MODES, Mode, Node};
 use crate::pods::WITHOUT_IDS;
 use crate::support::Call;
@@ -27,7 +30,7 @@ fn assert_kept_while_held(hold: impl Fn(&str) -> Holder) {
     for mode in MODES {
         let (mut node, path) = full_node(mode);
         let holder = hold(&path);
-        node.netns.clear();
+        node.netns["pod"].unmount();
         collect(&node);
         node.audit();
 
@@ -56,7 +59,32 @@ fn a_removed_netns_is_reclaimed_before_any_add_is_refused() {
             crate::host::mount(["--bind", other.path.to_str().unwrap()], &path);
             node.lose("removed");
             node.audit();
+            unmount(&path);
         }
+    });
+}
+
+#[test]
+#[ignore = "needs root and strace"]
+fn an_add_waits_for_a_netns_that_has_left_its_path_and_is_about_to_end() {
+    on_private_host(|| {
+        let (mut node, path) = full_node(Mode::Blocks);
+        let inside = Holder::under(&["nsenter", &format!("--net={path}")]);
+        node.netns["pod"].unmount();
+
+        let log = node.network.path("trace");
+        let stop = "inject=clock_nanosleep:signal=STOP:when=1";
+        let strace = ["strace", "-f", "-o", log.to_str().unwrap(), "-e", stop];
+        let add = node.network.call("ADD", "next").wrapper(strace).spawn();
+        let logged = || fs::read_to_string(&log).unwrap_or_default();
+        wait_until("the ADD waits", || logged().contains("stopped by SIGSTOP"));
+        drop(inside);
+        node.lose("pod");
+        let pid = logged().split(' ').next().unwrap().parse().unwrap();
+        kill(Pid::from_raw(pid), Signal::SIGCONT).unwrap();
+
+        node.admit("next", add.wait());
+        node.audit();
     });
 }
 
@@ -171,7 +199,7 @@ fn a_look_that_fails_at_any_system_call_reclaims_nothing() {
             node.admit("pod", reply);
             node.fill_by(|call| call.wrapper(wrapper)).refused(100);
             let _inside = Holder::under(&["nsenter", &format!("--net={}", netns.path.display())]);
-            drop(netns);
+            netns.unmount();
             // The first refusal may wait for the netns to end, for no fixed number of calls.
             rival.clone().wrapper(wrapper).run().refused(100);
             let before = node.save();

@@ -130,7 +130,7 @@ fn leases_stay_live_and_keep_their_proof() {
             for mode in MODES {
                 let mut node = recorded(release, mode, &PODS);
                 let inside = Holder::under(&["nsenter", &node.netns["unmounted"].enter()[1]]);
-                node.netns.remove("unmounted");
+                node.netns["unmounted"].unmount();
                 node.lose("dead");
 
                 // From a pod, only a netns ID can show that a lease is dead.

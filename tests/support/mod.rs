@@ -14,6 +14,7 @@ pub mod alerts;
 mod call;
 pub mod fixture;
 pub mod lan;
+mod lifetime;
 mod netns;
 mod network;
 pub mod page;
@@ -29,6 +30,7 @@ use std::{env, fs};
 #[allow(unused_imports)]
 pub use {
     call::{Call, Running},
+    lifetime::Lifetime,
     netns::Netns,
     network::Network,
     previous_release::{previous_conf, previous_release},

@@ -3,13 +3,20 @@ use std::fs;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
-use super::run;
+use super::{Lifetime, run};
 
-/// A network namespace kept by a bind mount, as runtimes make them. Dropping it removes it.
+/// A network namespace kept by a bind mount, as runtimes make them. Dropping it removes it and waits
+/// until the kernel has ended it, so whatever else holds it must be dropped first.
 pub struct Netns {
     pub path: PathBuf,
-    open: Option<fs::File>,
+    keeper: Keeper,
+}
+
+enum Keeper {
+    Mount(Lifetime),
+    Descriptor(fs::File),
 }
 
 impl Netns {
@@ -18,17 +25,26 @@ impl Netns {
         run(Command::new("unshare")
             .arg(format!("--net={}", path.display()))
             .args(["ip", "link", "set", "lo", "up"]));
-        Self { path, open: None }
+        let keeper = Keeper::Mount(Lifetime::of(&path));
+        Self { path, keeper }
     }
 
     /// Keeps it by a descriptor alone. No survey finds it then, as none finds another machine.
-    pub fn out_of_sight(self) -> Self {
+    /// Its end is not waited for, since a connection across a link that is gone can hold it for minutes.
+    pub fn out_of_sight(mut self) -> Self {
         let open = fs::File::open(&self.path).unwrap();
         let path = format!("/proc/{}/fd/{}", std::process::id(), open.as_raw_fd());
-        Self {
-            path: path.into(),
-            open: Some(open),
-        }
+        self.unmount();
+        self.path = path.into();
+        self.keeper = Keeper::Descriptor(open);
+        self
+    }
+
+    /// Removes its path, and leaves it to whatever else holds it.
+    pub fn unmount(&self) {
+        // Either may have been done by the test already.
+        let _ = Command::new("umount").arg("-l").arg(&self.path).output();
+        let _ = fs::remove_file(&self.path);
     }
 
     /// The words that run a program inside, for `Call::wrapper`.
@@ -71,11 +87,11 @@ impl AsRef<Path> for Netns {
 
 impl Drop for Netns {
     fn drop(&mut self) {
-        if self.open.is_some() {
-            return;
+        if let Keeper::Mount(lifetime) = &self.keeper {
+            self.unmount();
+            if !thread::panicking() {
+                lifetime.wait_for_end();
+            }
         }
-        // Either may have been done by the test already.
-        let _ = Command::new("umount").arg("-l").arg(&self.path).output();
-        let _ = fs::remove_file(&self.path);
     }
 }
