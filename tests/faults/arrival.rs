@@ -143,7 +143,7 @@ fn a_lease_outlives_its_mount_while_a_process_is_inside_whatever_its_interfaces_
             let adapt = |call: Call| call.wrapper(wrapper);
             let netns = network.netns("pod");
             adapt(network.call("ADD", "pod").netns(&netns)).run().ok();
-            let inside = Holder::under(&["nsenter", &format!("--net={}", netns.path.display())]);
+            let inside = Holder::inside(&netns);
             netns.unmount();
             assert!(rest_by(&network, adapt).is_empty(), "{wrapper:?}");
             drop(inside);

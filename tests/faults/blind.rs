@@ -141,7 +141,7 @@ fn a_refusal_takes_no_survey_even_if_a_pod_has_lost_its_mount() {
     on_private_host(|| {
         let network = Network::new(json!({"pools": "10.44.3.0/30"}));
         let netns = start(&network, "pod", |call| call);
-        let _inside = Holder::under(&["nsenter", &format!("--net={}", netns.path.display())]);
+        let _inside = Holder::inside(&netns);
         netns.unmount();
         network.add("first-try").refused(100);
         let (reply, log) = traced(network.call("ADD", "retry"), Threads::All, "trace=all");

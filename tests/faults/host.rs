@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use crate::support::{Reply, run};
@@ -63,6 +62,10 @@ pub fn unmount(target: &Path) {
 pub struct Holder(pub Child);
 
 impl Holder {
+    pub fn inside(netns: impl AsRef<Path>) -> Holder {
+        Holder::under(&["nsenter", &format!("--net={}", netns.as_ref().display())])
+    }
+
     /// `wrapper` takes hold, then replaces itself with the command that follows it.
     pub fn under(wrapper: &[&str]) -> Holder {
         let mut child = Command::new(wrapper[0])
@@ -82,14 +85,5 @@ impl Drop for Holder {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
-    }
-}
-
-#[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed().as_secs() < 25, "never happened: {what}");
-        thread::sleep(Duration::from_millis(5));
     }
 }

@@ -24,7 +24,7 @@ fn a_netns_named_through_proc_is_reclaimed_once_it_ends_and_not_before() {
             let path = format!("/proc/{}/ns/net", first.0.id());
             let lifetime = Lifetime::of(&path);
             adapt(network.call("ADD", "pod").netns(&path)).run().ok();
-            let second = Holder::under(&["nsenter", &format!("--net={path}")]);
+            let second = Holder::inside(&path);
             drop(first);
             assert_eq!(rest_by(&network, adapt), [3, 4, 5, 6], "{wrapper:?}");
             drop(second);
@@ -80,7 +80,7 @@ fn a_later_lease_shows_that_an_id_has_passed_to_another_netns() {
         let network = small();
         let start = |id: &str| {
             ip(&format!("netns add {id}"));
-            crate::host::wait_until("ID 7 is free", || {
+            crate::support::wait_until("ID 7 is free", || {
                 let set = std::process::Command::new("ip")
                     .args(["netns", "set", id, "7"])
                     .output();

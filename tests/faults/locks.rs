@@ -6,9 +6,9 @@ use std::time::Instant;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::host::{Holder, on_private_host, wait_until};
+use crate::host::{Holder, on_private_host};
 use crate::node::{MODES, Mode, Node};
-use crate::support::{Call, Running};
+use crate::support::{Call, Running, wait_until};
 
 fn hold_lock(node: &Node) -> Holder {
     let path = node.network.state_dir().join("lock");

@@ -5,10 +5,10 @@ use std::fs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::host::{Holder, on_private_host, unmount, wait_until};
+use crate::host::{Holder, on_private_host, unmount};
 use crate::node::{MODES, Mode, Node};
 use crate::pods::WITHOUT_IDS;
-use crate::support::Call;
+use crate::support::{Call, wait_until};
 use crate::trace::{Fault, Threads, injections, traced};
 
 /// A full node with one pod in a real netns, and that netns's path.
@@ -69,7 +69,7 @@ fn a_removed_netns_is_reclaimed_before_any_add_is_refused() {
 fn an_add_waits_for_a_netns_that_has_left_its_path_and_is_about_to_end() {
     on_private_host(|| {
         let (mut node, path) = full_node(Mode::Blocks);
-        let inside = Holder::under(&["nsenter", &format!("--net={path}")]);
+        let inside = Holder::inside(&path);
         node.netns["pod"].unmount();
 
         let log = node.network.path("trace");
@@ -121,7 +121,7 @@ fn gc_without_a_list_frees_only_dead_leases() {
 #[ignore = "needs root"]
 fn an_unmounted_netns_with_a_process_inside_keeps_its_lease() {
     on_private_host(|| {
-        assert_kept_while_held(|path| Holder::under(&["nsenter", &format!("--net={path}")]));
+        assert_kept_while_held(|path| Holder::inside(path));
     });
 }
 
@@ -198,7 +198,7 @@ fn a_look_that_fails_at_any_system_call_reclaims_nothing() {
             netns.configure(&reply.addresses());
             node.admit("pod", reply);
             node.fill_by(|call| call.wrapper(wrapper)).refused(100);
-            let _inside = Holder::under(&["nsenter", &format!("--net={}", netns.path.display())]);
+            let _inside = Holder::inside(&netns);
             netns.unmount();
             // The first refusal may wait for the netns to end, for no fixed number of calls.
             rival.clone().wrapper(wrapper).run().refused(100);

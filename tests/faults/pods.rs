@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::host::{mount, wait_until};
-use crate::support::{Call, Netns, Network, Reply, run, tool};
+use crate::host::mount;
+use crate::support::{Call, Netns, Network, Reply, run, tool, wait_until};
 
 /// Runs `ip` on the host, with arguments split at spaces.
 #[track_caller]

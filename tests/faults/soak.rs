@@ -116,7 +116,7 @@ impl Soak {
                 call.netns(netns).run()
             }
             (Some(netns), Kind::ThroughProc) => {
-                let inside = Holder::under(&["nsenter", &netns.enter()[1]]);
+                let inside = Holder::inside(netns);
                 call.netns(format!("/proc/{}/ns/net", inside.0.id())).run()
             }
             (Some(netns), Kind::FromAPod) => call.netns(netns).wrapper(IN_A_POD).run(),

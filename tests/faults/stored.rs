@@ -129,7 +129,7 @@ fn leases_stay_live_and_keep_their_proof() {
         for release in RELEASES {
             for mode in MODES {
                 let mut node = recorded(release, mode, &PODS);
-                let inside = Holder::under(&["nsenter", &node.netns["unmounted"].enter()[1]]);
+                let inside = Holder::inside(&node.netns["unmounted"]);
                 node.netns["unmounted"].unmount();
                 node.lose("dead");
 

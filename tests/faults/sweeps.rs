@@ -5,10 +5,10 @@ use std::panic::{self, AssertUnwindSafe};
 
 use serde_json::json;
 
-use crate::host::{on_private_host, wait_until};
+use crate::host::on_private_host;
 use crate::node::{Mode, Node};
 use crate::pods::findings;
-use crate::support::{Call, Reply, tool};
+use crate::support::{Call, Reply, tool, wait_until};
 use crate::trace::{Fault, Threads, injections};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

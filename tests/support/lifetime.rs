@@ -10,7 +10,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use netlink_packet_route::RouteNetlinkMessage as Request;
@@ -18,6 +17,8 @@ use netlink_packet_route::nsid::{NsidAttribute, NsidMessage};
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
+
+use super::wait_until;
 
 /// In a netns of its own, so that the executable sees none of the IDs that are given there.
 static SOCKET: LazyLock<Mutex<Socket>> = LazyLock::new(|| {
@@ -45,11 +46,7 @@ impl Lifetime {
 
     #[track_caller]
     pub fn wait_for_end(&self) {
-        let deadline = Instant::now() + Duration::from_secs(25);
-        while !self.has_ended() {
-            assert!(Instant::now() < deadline, "something still holds the netns");
-            thread::sleep(Duration::from_millis(1));
-        }
+        wait_until("the netns has ended", || self.has_ended());
     }
 
     fn has_ended(&self) -> bool {

@@ -25,7 +25,8 @@ pub mod soak;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 #[allow(unused_imports)]
 pub use {
@@ -65,6 +66,15 @@ pub fn run(command: &mut Command) -> String {
     let reply = Reply::of(command);
     assert!(reply.success(), "{command:?}: {reply:#?}");
     reply.stdout
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed().as_secs() < 25, "never happened: {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// A snapshot without the files that only tell people and commands of calls.
