@@ -3,10 +3,11 @@
 //! for longer.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, thread};
 
 use fastrand::Rng;
@@ -25,6 +26,21 @@ fn use_ranges(ipam: &mut Value) {
     ipam["pools"] = Value::Null;
     ipam["subnet"] = json!("10.30.0.0/26,fd30::/122");
     ipam["rangeEnd"] = json!("fd30::3e");
+}
+
+/// Without its record, the file of a pod whose DEL was lost holds the address for ten minutes, as
+/// that of a pod which host-local is starting would.
+fn age_lease_files(node: &Node) {
+    let long_ago = SystemTime::now() - Duration::from_secs(660);
+    let is_an_address = |name: &OsStr| name.to_string_lossy().parse::<IpAddr>().is_ok();
+    for path in node.files().into_keys() {
+        if path.file_name().is_some_and(is_an_address) {
+            fs::File::open(path)
+                .unwrap()
+                .set_modified(long_ago)
+                .unwrap();
+        }
+    }
 }
 
 /// How a pod comes to be on the host.
@@ -219,6 +235,7 @@ impl Soak {
                 let (found, unseen): (Vec<_>, Vec<_>) =
                     pods.iter().partition(|id| node.netns.contains_key(*id));
                 unseen.iter().for_each(|id| node.stop(id));
+                age_lease_files(&node);
                 match random.choice(node.network.block_files()) {
                     Some(path) if random.bool() => fs::write(path, "").unwrap(),
                     _ => node.delete_state(),
